@@ -1,0 +1,74 @@
+"""A photo, a scan or an implicit field in; a clothed human mesh with a fixed topology out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from topofast import losses, nn, ops
+    from topofast.body.model import Body
+    from topofast.errors import BackendError, InputError, ReconstructionError
+    from topofast.geometry.camera import Camera
+    from topofast.geometry.mesh import Mesh
+    from topofast.geometry.subdivision import Subdivision
+    from topofast.geometry.surface import extract_surface
+    from topofast.geometry.targets import SignedDistance
+    from topofast.geometry.topology import Topology
+    from topofast.nn.field import PixelAlignedField
+    from topofast.ops.dispatch import backend
+    from topofast.pipelines.reconstruct import Reconstruction, Reconstructor
+    from topofast.register import Registration, register
+
+__version__ = "0.1.0"
+
+# Names resolve on first use, so that `topofast --help` never waits for torch.
+_HOMES = {
+    "BackendError": "errors",
+    "Body": "body.model",
+    "Camera": "geometry.camera",
+    "InputError": "errors",
+    "Mesh": "geometry.mesh",
+    "PixelAlignedField": "nn.field",
+    "Reconstruction": "pipelines.reconstruct",
+    "ReconstructionError": "errors",
+    "Reconstructor": "pipelines.reconstruct",
+    "Registration": "register",
+    "SignedDistance": "geometry.targets",
+    "Subdivision": "geometry.subdivision",
+    "Topology": "geometry.topology",
+    "backend": "ops.dispatch",
+    "extract_surface": "geometry.surface",
+}
+
+__all__ = [
+    "BackendError",
+    "Body",
+    "Camera",
+    "InputError",
+    "Mesh",
+    "PixelAlignedField",
+    "Reconstruction",
+    "ReconstructionError",
+    "Reconstructor",
+    "Registration",
+    "SignedDistance",
+    "Subdivision",
+    "Topology",
+    "backend",
+    "extract_surface",
+    "losses",
+    "nn",
+    "ops",
+    "register",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"topofast.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"topofast.{name}")
+    raise AttributeError(f"module 'topofast' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Body models in SMPL-X's layout, and their skinning."""

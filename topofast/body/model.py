@@ -1,0 +1,183 @@
+"""A skinned body model, read from a file in SMPL-X's layout."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from smplx import lbs
+from torch import Tensor
+
+from topofast.body.skeleton import JOINT, JOINTS, PARENTS, below
+from topofast.errors import InputError
+from topofast.geometry.arrays import as_floats
+from topofast.geometry.mesh import Mesh
+from topofast.geometry.topology import Topology
+from topofast.io.files import PathLike, read_arrays, reading, require_version
+
+FORMAT_VERSION = 1
+FREE_BODY = Path(__file__).parents[1] / "assets" / "body.npz"
+_ARRAYS = ("v_template", "f", "shapedirs", "posedirs", "J_regressor", "weights")
+#: Bones whose summed length follows a person's stature, whatever the pose.
+_LONG_BONES = ("spine1", "spine2", "spine3", "neck", "head")
+_LONG_BONES += ("left_knee", "left_ankle", "right_knee", "right_ankle")
+
+
+class Body(torch.nn.Module):
+    """Shape and pose in, a mesh out: in metres, Y up, facing +Z, at rest in a T-pose.
+
+    Attributes:
+        template: (V, 3), the mean shape at rest.
+        faces: (F, 3).
+        shape_directions: (V, 3, S).
+        pose_directions: (V, 3, 486) pose correctives, or None where they are all zero.
+        regressor: (55, V), from vertices to joints.
+        weights: (V, 55), for skinning.
+    """
+
+    template: Tensor
+    faces: Tensor
+    shape_directions: Tensor
+    pose_directions: Tensor | None
+    regressor: Tensor
+    joint_template: Tensor
+    joint_directions: Tensor
+    weights: Tensor
+
+    def __init__(self, arrays: dict[str, np.ndarray]) -> None:
+        super().__init__()
+        rest = Mesh(arrays["v_template"], arrays["f"])
+        count, joints = len(rest.vertices), len(JOINTS)
+        shapes, poses = arrays["shapedirs"], arrays["posedirs"]
+        expected = {"J_regressor": (joints, count), "weights": (count, joints)}
+        expected |= {"shapedirs": (count, 3, shapes.shape[-1])}
+        expected |= {"posedirs": (count, 3, 9 * (joints - 1))}
+        for name, shape in expected.items():
+            if arrays[name].shape != shape:
+                raise ValueError(f"{name} has shape {arrays[name].shape}, and SMPL-X's is {shape}")
+        # Expressions follow the shapes: 10 of 20 directions, or 100 of 400.
+        shapes = torch.from_numpy(shapes[..., : 10 if shapes.shape[-1] == 20 else 300])
+        used = int(shapes.flatten(0, 1).abs().amax(0).nonzero().max()) + 1
+        corrected = poses.view(np.uint8).max() > 0
+        shapes = shapes[..., :used].float().contiguous()
+        regressor = as_floats(arrays["J_regressor"], "J_regressor")
+        buffers = {
+            "template": rest.vertices,
+            "faces": rest.faces,
+            "shape_directions": shapes,
+            "pose_directions": as_floats(poses, "posedirs") if corrected else None,
+            "regressor": regressor,
+            "joint_template": regressor @ rest.vertices,
+            "joint_directions": torch.tensordot(regressor, shapes, 1),
+            "weights": as_floats(arrays["weights"], "weights"),
+        }
+        for name, tensor in buffers.items():
+            self.register_buffer(name, tensor, persistent=False)
+
+    @classmethod
+    def load(cls, path: PathLike | None = None) -> "Body":
+        """The free body, or the model in an SMPL-X .npz file."""
+        path = FREE_BODY if path is None else path
+        arrays = read_arrays(path, "a body model", "format_version", *_ARRAYS)
+        require_version(path, arrays.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
+        with reading(path, "a body model"), torch.inference_mode(False):
+            return cls({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+    def forward(self, shape: Any = None, pose: Any = None) -> Mesh:
+        """The posed body, differentiably. Leading dimensions broadcast.
+
+        Args:
+            shape: (..., S) in standard deviations; missing trailing coefficients are 0.
+            pose: (..., 55, 3) axis-angle rotations in SMPL-X's order.
+        """
+        return Mesh(self.vertices(shape, pose), self.faces)
+
+    def vertices(self, shape: Any, pose: Any, subset: Tensor | slice = slice(None)) -> Tensor:
+        """Some of the posed body's vertices, at a cost in proportion to their number."""
+        shape, pose = self._parameters_from(shape, pose)
+        rest = self.template[subset] + _blend(shape, self.shape_directions[subset])
+        joints = self.joint_template + _blend(shape, self.joint_directions)
+        rotations = lbs.batch_rodrigues(pose.reshape(-1, 3)).view(*pose.shape, 3)
+        if self.pose_directions is not None:
+            bends = (rotations[..., 1:, :, :] - torch.eye(3).to(rest)).flatten(-3)
+            rest = rest + _blend(bends, self.pose_directions[subset])
+        return skin(rest, self.weights[subset], joint_transforms(rotations, joints))
+
+    def joints(self, vertices: Tensor) -> Tensor:
+        """The joints (..., 55, 3) of a mesh (..., V, 3) in this body's topology."""
+        return self.regressor @ vertices
+
+    def stature(self, vertices: Tensor) -> Tensor:
+        """How tall a posed mesh (..., V, 3) would stand, judged by its spine and legs."""
+        ends = [JOINT[name] for name in _LONG_BONES]
+        starts = [PARENTS[end] for end in ends]
+
+        def length(joints: Tensor) -> Tensor:
+            return (joints[..., ends, :] - joints[..., starts, :]).norm(dim=-1).sum(-1)
+
+        low, high = self.template[:, 1].aminmax()
+        return (high - low) * length(self.joints(vertices)) / length(self.joint_template)
+
+    def region(self, *joints: str) -> Tensor:
+        """The vertices (V,) that move mostly with the named joints or those below them."""
+        return self.weights[:, below(*joints)].sum(1) > 0.5
+
+    @property
+    def scalp(self) -> Tensor:
+        """The part of the head (V,) above the brow or behind the ears."""
+        joints = self.joint_template
+        eyes = (joints[JOINT["left_eye_smplhf"]] + joints[JOINT["right_eye_smplhf"]]) / 2
+        _, up, ahead = (self.template - eyes).T
+        return self.region("head") & ((up > 0.04) | (ahead < -0.108))
+
+    @property
+    def pinned(self) -> Tensor:
+        """The face, hands and feet (V,), which registration leaves alone."""
+        extremities = ("head", "left_wrist", "right_wrist", "left_ankle", "right_ankle")
+        return self.region(*extremities) & ~self.scalp
+
+    @cached_property
+    def topology(self) -> Topology:
+        return Topology(self.faces, len(self.template))
+
+    def _parameters_from(self, shape: Any, pose: Any) -> tuple[Tensor, Tensor]:
+        count = self.shape_directions.shape[-1]
+        shape = as_floats([] if shape is None else shape, "shape").to(self.template)
+        pose = as_floats(np.zeros((55, 3)) if pose is None else pose, "pose").to(self.template)
+        if shape.ndim == 0 or shape.shape[-1] > count:
+            raise InputError(f"shape must be (..., S) with S <= {count}, not {tuple(shape.shape)}")
+        if pose.shape[-2:] != (len(JOINTS), 3):
+            raise InputError(f"pose must be (..., 55, 3) axis-angles, not {tuple(pose.shape)}")
+        try:
+            batch = np.broadcast_shapes(shape.shape[:-1], pose.shape[:-2])
+        except ValueError:
+            raise InputError(
+                f"shape {tuple(shape.shape)} and pose {tuple(pose.shape)} have different batches"
+            ) from None
+        shape = torch.nn.functional.pad(shape, (0, count - shape.shape[-1]))
+        return shape.expand(*batch, -1), pose.expand(*batch, -1, -1)
+
+
+def _blend(coefficients: Tensor, directions: Tensor) -> Tensor:
+    return (coefficients @ directions.flatten(0, 1).T).unflatten(-1, (-1, 3))
+
+
+def joint_transforms(rotations: Tensor, joints: Tensor) -> Tensor:
+    """From rest to posed space (..., 55, 3, 4), given local rotations and the joints at rest."""
+    _, transforms = lbs.batch_rigid_transform(
+        rotations.reshape(-1, len(JOINTS), 3, 3),
+        joints.reshape(-1, len(JOINTS), 3),
+        torch.tensor(PARENTS),
+    )
+    return transforms[..., :3, :].reshape(*joints.shape, 4)
+
+
+def skin(rest: Tensor, weights: Tensor, transforms: Tensor) -> Tensor:
+    """Linear blend skinning of points (..., N, 3) with weights (N, 55)."""
+    # With points last, every product below runs along long contiguous rows.
+    blends = (transforms.flatten(-2).mT @ weights.T).unflatten(-2, (3, 4))
+    posed = blends[..., 3, :]
+    for axis, coordinate in enumerate(rest.mT.contiguous().unbind(-2)):
+        posed = posed.addcmul(blends[..., axis, :], coordinate[..., None, :])
+    return posed.mT.contiguous()

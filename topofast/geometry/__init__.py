@@ -1,0 +1,1 @@
+"""Meshes, their connectivity, cameras, and the algorithms that need nothing else."""

@@ -1,0 +1,49 @@
+"""The square crop about a person, which is the frame that the networks work in.
+
+In it x and y span [-1, 1], with y up, and z points at the viewer, in the same unit, from the pelvis.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+#: The share of the crop that the person's longer side fills. A unit is then about a metre.
+FILL = 0.9
+
+
+@dataclass(frozen=True)
+class Crop:
+    """A square in a photo: its centre and half its side, in pixels. Pixel centres are integers."""
+
+    x: float
+    y: float
+    radius: float
+
+    @classmethod
+    def around(cls, mask: np.ndarray) -> "Crop":
+        """The crop about the true pixels of a mask (H, W), of which there must be some."""
+        (left, right), (top, bottom) = (np.flatnonzero(mask.any(a))[[0, -1]] for a in (0, 1))
+        side = max(right - left, bottom - top) + 1
+        return cls(float(left + right) / 2, float(top + bottom) / 2, float(side) / 2 / FILL)
+
+    def cut(self, image: Image.Image, size: int) -> Image.Image:
+        """The crop at size x size pixels, black where it leaves the photo."""
+        reach = self.radius * size / (size - 1)  # -1 and 1 are the outer pixels' centres.
+        box = np.array([self.x - reach, self.y - reach, self.x + reach, self.y + reach]) + 0.5
+        left, top = np.floor(box[:2]).astype(int)
+        right, bottom = np.ceil(box[2:]).astype(int)
+        x0, y0, x1, y1 = box - (left, top, left, top)
+        padded = image.crop((left, top, right, bottom))
+        return padded.resize((size, size), Image.Resampling.BICUBIC, (x0, y0, x1, y1))
+
+    def to_pixels(self, xy: Tensor) -> Tensor:
+        """From a camera's image coordinates (..., 2), y down, to the photo's pixels."""
+        return xy * self.radius + xy.new_tensor([self.x, self.y])
+
+
+def network_input(pixels: Tensor, mask: Tensor) -> Tensor:
+    """RGB bytes (..., H, W, 3) and a mask (..., H, W) as (..., 3, H, W) in [-1, 1], 0 outside."""
+    return torch.where(mask[..., None], pixels / 127.5 - 1, 0.0).movedim(-1, -3)

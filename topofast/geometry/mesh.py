@@ -1,0 +1,65 @@
+"""The triangle mesh."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from topofast.errors import InputError
+from topofast.geometry.arrays import as_faces, as_floats
+
+
+class Mesh:
+    """Triangles in metres, wound outward. The order of vertices and faces is never changed.
+
+    Args:
+        vertices: (V, 3), or (..., V, 3) for a batch that shares its faces; a tensor or an array.
+            Arrays become float32.
+        faces: (F, 3) vertex indices.
+    """
+
+    def __init__(self, vertices: Any, faces: Any) -> None:
+        self.vertices = as_floats(vertices, "vertices")
+        if self.vertices.ndim < 2 or self.vertices.shape[-1] != 3:
+            raise InputError(f"vertices must have shape (V, 3), not {tuple(self.vertices.shape)}")
+        if not self.vertices.isfinite().all():
+            raise InputError("vertices must be finite, but some are NaN or infinite")
+        self.faces = as_faces(faces, self.vertices.shape[-2]).to(self.vertices.device)
+
+    def to(self, device: torch.device | str) -> "Mesh":
+        return Mesh(self.vertices.to(device), self.faces)
+
+    def __repr__(self) -> str:
+        return f"Mesh(vertices={tuple(self.vertices.shape)}, faces={tuple(self.faces.shape)})"
+
+
+def as_mesh(mesh: Any, name: str = "mesh") -> Mesh:
+    """One `Mesh`, from anything with `vertices` and `faces`, such as a `trimesh.Trimesh`."""
+    if not hasattr(mesh, "vertices") or not hasattr(mesh, "faces"):
+        raise InputError(f"{name} must be a Mesh or a Trimesh, not a {type(mesh).__name__}")
+    result = Mesh(mesh.vertices, mesh.faces)
+    if result.vertices.ndim != 2:
+        raise InputError(f"{name} must be one mesh, not a batch {tuple(result.vertices.shape)}")
+    return result
+
+
+def area_vectors(vertices: Tensor, faces: Tensor) -> Tensor:
+    """Each face's normal times twice its area, (..., F, 3)."""
+    a, b, c = (vertices.index_select(-2, corner) for corner in faces.T)
+    return torch.linalg.cross(b - a, c - a)
+
+
+def face_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    """Unit normals (..., F, 3); zero for a face without area."""
+    return F.normalize(area_vectors(vertices, faces), dim=-1, eps=1e-20)
+
+
+def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
+    """Area-weighted unit normals (..., V, 3); zero for a vertex without faces."""
+    areas = area_vectors(vertices, faces)
+    sums = torch.zeros_like(vertices)
+    for corner in faces.T:
+        for axis in range(3):  # On a CPU, scattering scalars is much faster than rows of three.
+            sums[..., axis].index_add_(-1, corner, areas[..., axis])
+    return F.normalize(sums, dim=-1, eps=1e-20)
