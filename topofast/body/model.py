@@ -20,8 +20,8 @@ FORMAT_VERSION = 1
 FREE_BODY = Path(__file__).parents[1] / "assets" / "body.npz"
 _ARRAYS = ("v_template", "f", "shapedirs", "posedirs", "J_regressor", "weights")
 #: Bones whose summed length follows a person's stature, whatever the pose.
-_LONG_BONES = ("spine1", "spine2", "spine3", "neck", "head")
-_LONG_BONES += ("left_knee", "left_ankle", "right_knee", "right_ankle")
+_SPINE = ("spine1", "spine2", "spine3", "neck", "head")
+_LONG_BONES = (*_SPINE, "left_knee", "left_ankle", "right_knee", "right_ankle")
 
 
 class Body(torch.nn.Module):
@@ -49,15 +49,18 @@ class Body(torch.nn.Module):
         super().__init__()
         rest = Mesh(arrays["v_template"], arrays["f"])
         count, joints = len(rest.vertices), len(JOINTS)
-        shapes, poses = arrays["shapedirs"], arrays["posedirs"]
-        expected = {"J_regressor": (joints, count), "weights": (count, joints)}
-        expected |= {"shapedirs": (count, 3, shapes.shape[-1])}
-        expected |= {"posedirs": (count, 3, 9 * (joints - 1))}
+        shapes, poses = torch.from_numpy(arrays["shapedirs"]), arrays["posedirs"]
+        expected = {
+            "J_regressor": (joints, count),
+            "weights": (count, joints),
+            "shapedirs": (count, 3, shapes.shape[-1]),
+            "posedirs": (count, 3, 9 * (joints - 1)),
+        }
         for name, shape in expected.items():
             if arrays[name].shape != shape:
                 raise ValueError(f"{name} has shape {arrays[name].shape}, and SMPL-X's is {shape}")
         # Expressions follow the shapes: 10 of 20 directions, or 100 of 400.
-        shapes = torch.from_numpy(shapes[..., : 10 if shapes.shape[-1] == 20 else 300])
+        shapes = shapes[..., : 10 if shapes.shape[-1] == 20 else 300]
         used = int(shapes.flatten(0, 1).abs().amax(0).nonzero().max()) + 1
         corrected = poses.view(np.uint8).max() > 0
         shapes = shapes[..., :used].float().contiguous()

@@ -43,8 +43,15 @@ PARENTS = tuple(JOINT[parent] if parent else -1 for parent in _tree().values())
 _LIMBS = (("shoulder", "elbow"), ("elbow", "middle1"), ("hip", "knee"), ("knee", "ankle"))
 #: A stick figure: the two ends of each of its 13 bones.
 STICKS = (
-    *((JOINT[a], JOINT[b]) for a, b in (("pelvis", "spine2"), ("spine2", "neck"), ("neck", "head"))),
-    *((JOINT[f"{s}_{a}"], JOINT[f"{s}_{b}"]) for a, b in (*_LIMBS, ("ankle", "foot")) for s in SIDES),
+    *(
+        (JOINT[a], JOINT[b])
+        for a, b in (("pelvis", "spine2"), ("spine2", "neck"), ("neck", "head"))
+    ),
+    *(
+        (JOINT[f"{s}_{a}"], JOINT[f"{s}_{b}"])
+        for a, b in (*_LIMBS, ("ankle", "foot"))
+        for s in SIDES
+    ),
 )
 
 

@@ -1,6 +1,6 @@
 """The square crop about a person, which is the frame that the networks work in.
 
-In it x and y span [-1, 1], with y up, and z points at the viewer, in the same unit, from the pelvis.
+In it x and y span [-1, 1], with y up. z has the same unit, and runs from the pelvis to the viewer.
 """
 
 from dataclasses import dataclass
@@ -28,6 +28,11 @@ class Crop:
         (left, right), (top, bottom) = (np.flatnonzero(mask.any(a))[[0, -1]] for a in (0, 1))
         side = max(right - left, bottom - top) + 1
         return cls(float(left + right) / 2, float(top + bottom) / 2, float(side) / 2 / FILL)
+
+    @property
+    def extent(self) -> float:
+        """The person's longer side, in pixels."""
+        return 2 * FILL * self.radius
 
     def cut(self, image: Image.Image, size: int) -> Image.Image:
         """The crop at size x size pixels, black where it leaves the photo."""

@@ -75,3 +75,36 @@ def pixel_mlp(
     logits = torch.cat([mlp(part, weights, biases, skips, slope) for part in inputs], 1)
     logits = logits.to(points.dtype)
     return logits.sigmoid().where(in_image(xy)[..., None], 0.0) if occupancy else logits
+
+
+def ray_shares(samples: Tensor, weights: Sequence[Tensor], skips: Sequence[int]) -> list[Tensor]:
+    """What features (N, C) add to the first layer and to each skip layer: (N, width) each."""
+    channels = samples.shape[1]
+    return [F.linear(samples, weights[i][:, -channels - 1 : -1]) for i in sorted({0, *skips})]
+
+
+def along_rays(
+    depths: Tensor,
+    shares: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    biases: Sequence[Tensor],
+    skips: Sequence[int],
+    depth_scale: float,
+    slope: float,
+) -> tuple[Tensor, Tensor]:
+    """Logits (N, out) at depths (N,) on N rays, and their derivatives with respect to depth."""
+    chunk = CPU_CHUNK if depths.is_cpu else GPU_CHUNK
+    results = []
+    for depth, *parts in zip(depths.split(chunk), *(s.split(chunk) for s in shares), strict=True):
+        share = dict(zip(sorted({0, *skips}), parts, strict=True))
+        pair = depth.new_zeros(2, len(depth), 0)  # Values, and their derivatives.
+        for layer, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
+            pair = F.linear(pair.where(pair[0] > 0, pair * slope), weight[:, : pair.shape[2]])
+            pair = pair.to(depth.dtype)
+            pair[0] += bias
+            if layer in share:
+                pair[0] += share[layer].addr(depth * depth_scale, weight[:, -1])
+                pair[1] += depth_scale * weight[:, -1]
+        results.append(pair)
+    logits, slopes = torch.cat(results, 1)
+    return logits, slopes

@@ -1,0 +1,31 @@
+"""The command line: the only place that prints or exits.
+
+Commands import what they need when they run, so that `--help` never waits for torch.
+"""
+
+import sys
+import warnings
+
+import typer
+
+from topofast.cli import doctor, reconstruct, training
+from topofast.cli.console import EXPECTED, report
+
+app = typer.Typer(
+    help="A photo in, a clothed human mesh with a fixed topology out.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (reconstruct.reconstruct, training.prepare, training.train, doctor.doctor):
+    app.command()(command)
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: report("warning", message)
+    try:
+        app(prog_name="topofast")
+    except EXPECTED as error:
+        report("error", error)
+        sys.exit(1)

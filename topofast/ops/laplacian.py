@@ -1,0 +1,73 @@
+"""The regulariser's energy and gradient."""
+
+from typing import Any
+
+from torch import Tensor
+
+from topofast.ops import native
+from topofast.ops.checks import check_tensors, check_vertices, widened
+from topofast.ops.dispatch import runs_natively
+from topofast.reference import laplacian as reference
+from topofast.reference.sparse import Sparse
+
+
+def laplacian(offsets: Tensor, operator: Sparse) -> tuple[Tensor, Tensor]:
+    """The mean over vertices and batch of |L offsets|^2, and its gradient.
+
+    Both can be differentiated, any number of times.
+
+    Args:
+        offsets: (..., V, D).
+        operator: L, usually `Topology.laplacian`.
+
+    Returns:
+        The energy (), and its gradient (..., V, D); in float32 unless the offsets are float64.
+    """
+    check_tensors({"offsets": offsets})
+    check_vertices("offsets", offsets, operator)
+    offsets = widened(offsets)
+    if not runs_natively(offsets):
+        return reference.laplacian(offsets, operator)
+    return _op(offsets, operator.words(offsets.device), operator.T.words(offsets.device))
+
+
+def _kernel(offsets: Tensor, matrix: Tensor, transpose: Tensor) -> tuple[Tensor, Tensor]:
+    offsets, device = native.dense(offsets), offsets.device
+    energy, gradient = offsets.new_empty(()), native.empty(offsets.shape, device)
+    if offsets.numel() == 0:
+        return energy.zero_(), gradient
+    vertices, channels = offsets.shape[-2:]
+    native.call(
+        "laplacian",
+        device,
+        native.csr(matrix, vertices, vertices),
+        native.csr(transpose, vertices, vertices),
+        offsets.data_ptr(),
+        energy.data_ptr(),
+        gradient.data_ptr(),
+        offsets.numel() // (vertices * channels),
+        channels,
+    )
+    return energy, gradient
+
+
+def _setup(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(output[1], *inputs[1:])
+
+
+def _backward(ctx: Any, of_energy: Tensor | None, of_gradient: Tensor | None) -> tuple[Any, ...]:
+    gradient, matrix, transpose = ctx.saved_tensors
+    total = None if of_energy is None else of_energy * gradient
+    if of_gradient is not None:  # The gradient is a symmetric linear map of the offsets.
+        second = _op(of_gradient, matrix, transpose)[1]
+        total = second if total is None else total + second
+    return total, None, None
+
+
+_op = native.define(
+    "laplacian(Tensor offsets, Tensor matrix, Tensor transpose) -> (Tensor, Tensor)",
+    _kernel,
+    lambda offsets, *_: (offsets.new_empty(()), offsets.new_empty(offsets.shape)),
+)
+native.differentiate(_op, _backward, _setup)

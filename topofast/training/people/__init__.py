@@ -1,0 +1,1 @@
+"""A generator of dressed, posed and rendered people, whose bodies are known exactly."""
