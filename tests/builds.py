@@ -1,5 +1,6 @@
 """Builds of csrc that only tests need: the emulated CUDA kernels, and sanitized kernels."""
 
+import importlib.metadata
 import importlib.util
 import os
 import subprocess
@@ -8,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import pybind11
+import pytest
 
 ROOT = Path(__file__).parents[1]
 EMULATOR = ("-DTOPOFAST_EMULATOR=ON", "-DTOPOFAST_CPU=OFF")
@@ -17,6 +19,25 @@ BUILDS = {
     "emulated_tsan": (*EMULATOR, "-DCMAKE_CXX_FLAGS=-O1", "-DSANITIZE=thread"),
     "cpu_asan": ("-DCMAKE_CXX_FLAGS=-O1 -g1 -fsanitize=address",),
 }
+
+
+SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0",
+    "TSAN_OPTIONS": "halt_on_error=1:die_after_fork=0:detect_deadlocks=0:report_mutex_bugs=0",
+}
+
+
+def launcher(name):
+    """GCC's TSan cannot live with the address randomisation of recent Linux kernels."""
+    return ["setarch", "-R"] if name.endswith("tsan") else []
+
+
+def installed_file(package, ending):
+    try:
+        files = importlib.metadata.files(package)
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip(f"{package}, of the extra `dev`, is not installed")
+    return next(Path(file.locate()) for file in files if str(file).endswith(ending))
 
 
 def tool_environment():

@@ -19,9 +19,8 @@ from topofast.io.files import PathLike, read_arrays, reading, require_version
 FORMAT_VERSION = 1
 FREE_BODY = Path(__file__).parents[1] / "assets" / "body.npz"
 _ARRAYS = ("v_template", "f", "shapedirs", "posedirs", "J_regressor", "weights")
-#: Bones whose summed length follows a person's stature, whatever the pose.
-_SPINE = ("spine1", "spine2", "spine3", "neck", "head")
-_LONG_BONES = (*_SPINE, "left_knee", "left_ankle", "right_knee", "right_ankle")
+_SPINE = [JOINT[name] for name in ("spine1", "spine2", "spine3", "neck", "head")]
+_LEGS = [JOINT[name] for name in ("left_knee", "left_ankle", "right_knee", "right_ankle")]
 
 
 class Body(torch.nn.Module):
@@ -112,15 +111,16 @@ class Body(torch.nn.Module):
         return self.regressor @ vertices
 
     def stature(self, vertices: Tensor) -> Tensor:
-        """How tall a posed mesh (..., V, 3) would stand, judged by its spine and legs."""
-        ends = [JOINT[name] for name in _LONG_BONES]
-        starts = [PARENTS[end] for end in ends]
+        """How tall a posed mesh (..., V, 3) would stand, judged by its legs, spine and skull."""
+        heights = self.template[:, 1]
 
-        def length(joints: Tensor) -> Tensor:
-            return (joints[..., ends, :] - joints[..., starts, :]).norm(dim=-1).sum(-1)
+        def chain(mesh: Tensor) -> Tensor:
+            joints, crown = self.joints(mesh), mesh[..., heights.argmax(), :]
+            bones = (joints - joints[..., PARENTS, :]).norm(dim=-1)
+            skull = (crown - joints[..., JOINT["head"], :]).norm(dim=-1)
+            return bones[..., _SPINE].sum(-1) + bones[..., _LEGS].sum(-1) / 2 + skull
 
-        low, high = self.template[:, 1].aminmax()
-        return (high - low) * length(self.joints(vertices)) / length(self.joint_template)
+        return (heights.max() - heights.min()) * chain(vertices) / chain(self.template)
 
     def region(self, *joints: str) -> Tensor:
         """The vertices (V,) that move mostly with the named joints or those below them."""

@@ -1,5 +1,6 @@
 """The paper's shared encoder: a stacked hourglass (Newell et al., 2016) as PIFu builds it."""
 
+import math
 from itertools import pairwise
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 def _norm(channels: int) -> nn.GroupNorm:
     """32 groups; a narrowed network has fewer channels than that."""
-    return nn.GroupNorm(min(32, channels), channels)
+    return nn.GroupNorm(math.gcd(32, channels), channels)
 
 
 def _preactivated(in_channels: int, out_channels: int, kernel: int) -> nn.Sequential:

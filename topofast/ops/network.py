@@ -29,15 +29,17 @@ def check_query(
         raise InputError(
             f"each layer needs a weight and a bias; there are {len(weights)} and {len(biases)}"
         )
-    tensors = {"points": points, "features": features}
+    # A camera often comes from numpy in float64, and is cast without complaint.
+    cast = isinstance(camera, Tensor) and camera.is_floating_point() and isinstance(points, Tensor)
+    tensors = {
+        "points": points,
+        "features": features,
+        "camera": camera.to(points.dtype) if cast else camera,
+    }
     for layer, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
         tensors[f"weights[{layer}]"], tensors[f"biases[{layer}]"] = weight, bias
     check_tensors(tensors)
-    tensors = {
-        "points": points,
-        "camera": camera.to(points.dtype) if isinstance(camera, Tensor) else camera,
-    }
-    check_tensors(tensors)
+
     check_shape("features", features, "B", "C", "H", "W")
     batch, channels, height, width = features.shape
     if channels == 0 or not (0 < height <= MAX_MAP_SIDE and 0 < width <= MAX_MAP_SIDE):
