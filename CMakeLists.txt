@@ -32,7 +32,7 @@ set(CUDA_SOURCES
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(native NO_EXTRAS csrc/bindings.cpp csrc/common/backends.cpp csrc/common/pack.cpp
-  csrc/pixel_mlp/pixel_mlp.cpp csrc/cheb_conv/cheb_conv.cpp)
+  csrc/pixel_mlp/pixel_mlp.cpp csrc/cheb_conv/cheb_conv.cpp csrc/laplacian/laplacian.cpp)
 set_target_properties(native PROPERTIES OUTPUT_NAME ${TOPOFAST_MODULE})
 target_compile_definitions(native PRIVATE
   TF_MODULE=${TOPOFAST_MODULE} TF_SOURCE_DIGEST="${TOPOFAST_SOURCE_DIGEST}")

@@ -58,7 +58,7 @@ def race(benchmark, contender, device, monkeypatch):
         monkeypatch.setitem(native.KERNELS, "cpu", kernels)
 
     def run(case, function, check, *, scale=1.0, flops=0, precision="float32", targets=None):
-        """`scale` multiplies the time of a baseline that does only a part of the job."""
+        """`scale` is for a baseline that does a part of the job. `check` may return a note."""
         function = _captured(function) if contender == "CUDA graph" else function
 
         def finished():
@@ -72,7 +72,7 @@ def race(benchmark, contender, device, monkeypatch):
         start = time.perf_counter()
         result, memory = machine.with_peak_memory(finished, device)
         once = time.perf_counter() - start
-        check(result)
+        note = check(result)
         del result
         if once < BUDGET:  # That call was cold, and its time says little.
             start = time.perf_counter()
@@ -86,6 +86,7 @@ def race(benchmark, contender, device, monkeypatch):
             peak = machine.cpu_peaks().get(precision) if flops and device.type == "cpu" else None
             benchmark.extra_info.update(
                 contender=contender,
+                note=note,
                 seconds=seconds,
                 scaled=scale != 1,
                 megabytes=memory / 1e6,
@@ -116,7 +117,9 @@ def pytest_terminal_summary(terminalreporter):
                 line += f"  native is {ratio:6.2f}x" + (
                     f" (target {row['target']}x)" if row["target"] else ""
                 )
-            write(line + "  MISSED" * missed, red=missed)
+            write(
+                line + "  MISSED" * missed + (f"  {row['note']}" if row["note"] else ""), red=missed
+            )
     write("* timed on a part of the job, and scaled")
     for precision, rate in machine.cpu_peaks().items() if _results else ():
         write(f"measured CPU peak in {precision}: {rate / 1e9:.0f} GFLOP/s")

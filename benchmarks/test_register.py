@@ -1,63 +1,146 @@
+"""The paper's Table 5 again: each way to register the subdivided body, with its time and error."""
+
+from dataclasses import dataclass
+from functools import cache
+
 import pytest
 import torch
+from scipy.spatial import KDTree
 
 import topofast
 from benchmarks import scenes
-from topofast import Mesh, Subdivision, Topology, losses
+from topofast import Mesh, PixelAlignedField, Subdivision, Topology, losses, metrics
 from topofast.register import paper
 from topofast.register.target import Target
 
 
-def as_written(mesh, field, fixed, topology, steps):
-    """The paper's loop: all vertices through the whole network, and autograd, at every step."""
-    shifts = torch.zeros_like(mesh.vertices[:, :1], requires_grad=True)
-    adam, axis = torch.optim.Adam([shifts], 0.002), ~fixed[:, None] * field.camera.view_axis()
-    for _ in range(steps):
-        adam.zero_grad()
-        offsets = shifts * axis
-        losses.registration(field(mesh.vertices + offsets), offsets, topology).backward()
-        adam.step()
-    return shifts.detach() * axis
+@dataclass
+class Job:
+    mesh: Mesh
+    field: PixelAlignedField
+    fixed: torch.Tensor
+    topology: Topology
+    surface: Mesh
 
+    def register(self, **options):
+        return topofast.register(self.mesh, self.field, fixed=self.fixed, **options).offsets
 
-@pytest.mark.parametrize("contender", ["native", "native bfloat16", "same algorithm", "as written"])
-def test_the_papers_method(race, contender, device, learned):
-    field, person, body = learned
-    subdivision = Subdivision(body.topology)
-    mesh = subdivision(Mesh(person.body, body.faces)).to(device)
-    field, fixed = scenes.on(device, field), subdivision.mask(body.pinned).to(device)
-    topology = Topology(mesh.faces)
+    def as_written(self, steps):
+        """The paper's loop: all vertices through the whole network, and autograd, every step."""
+        shifts = torch.zeros_like(self.mesh.vertices[:, :1], requires_grad=True)
+        adam = torch.optim.Adam([shifts], 0.002)
+        axis = ~self.fixed[:, None] * self.field.camera.view_axis()
+        for _ in range(steps):
+            adam.zero_grad()
+            offsets = shifts * axis
+            losses.registration(
+                self.field(self.mesh.vertices + offsets), offsets, self.topology
+            ).backward()
+            adam.step()
+        return shifts.detach() * axis
 
-    def register(steps=paper.STEPS):
-        with torch.autocast(device.type, torch.bfloat16, enabled=contender == "native bfloat16"):
-            return topofast.register(mesh, field, fixed=fixed, method="paper", steps=steps).offsets
+    def papers_loop_alone(self, steps):
+        vertices, free = self.mesh.vertices, (~self.fixed).nonzero()[:, 0]
+        target = Target(self.field, vertices)
+        target.distance = lambda points: points[:, 0]  # Scaling up the residual would be unfair.
+        offsets = paper.optimise(vertices, free, self.topology, target, steps)[0]
+        return torch.zeros_like(vertices).index_copy(0, free, offsets)
 
-    def loop(steps=20):
-        return paper.optimise(
-            mesh.vertices, (~fixed).nonzero()[:, 0], topology, Target(field, mesh.vertices), steps
+    def by_chamfer(self, steps=200):
+        """Marching cubes, coarse to fine, then Adam on Chamfer distance through k-d trees."""
+        surface = topofast.extract_surface(self.field, (-1, 1), 512).vertices
+        tree, free = KDTree(surface.cpu()), ~self.fixed
+        some = surface[:: len(surface) // 15000]
+        some = some[free[KDTree(self.mesh.vertices.cpu()).query(some.cpu())[1]]]
+        offsets = torch.zeros_like(self.mesh.vertices, requires_grad=True)
+        adam = torch.optim.Adam([offsets], 0.002)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, steps)
+        for _ in range(steps):
+            moved = (self.mesh.vertices + offsets)[free]
+            points = moved.detach().cpu()
+            there = moved - surface[tree.query(points, workers=-1)[1]]
+            back = moved[KDTree(points).query(some.cpu(), workers=-1)[1]] - some
+            chamfer = there.square().sum(1).mean() + back.square().sum(1).mean()
+            adam.zero_grad()
+            (chamfer + 10 * losses.laplacian(offsets * free[:, None], self.topology)).backward()
+            adam.step()
+            schedule.step()
+        return offsets.detach() * free[:, None]
+
+    def quality(self, offsets):
+        """Chamfer between the free part of the mesh and the part of the surface nearest it."""
+        start, fixed = self.mesh.to("cpu"), self.fixed.cpu()
+        mesh = Mesh(start.vertices + offsets.cpu(), start.faces)
+        points = metrics.sample_surface(self.surface)
+        points = points[~fixed[KDTree(start.vertices).query(points)[1]]]
+        there = metrics.point_to_surface(
+            Mesh(mesh.vertices, mesh.faces[~fixed[mesh.faces].any(1)]), self.surface
         )
+        error = (there + metrics.distances(points, mesh).mean()) / 2
+        return f"error {1e3 * error:.2f} mm, {metrics.turned_over(mesh, start):.2%} turned over"
 
-    def fits(offsets):
-        before, after = (
-            (field(mesh.vertices + d)[~fixed] - 0.5).abs().mean() for d in (0, offsets)
-        )
-        assert after < before / 2
-
-    def same_as_native(steps):
+    def is_the_papers(self, steps):
         def check(offsets):
             with topofast.backend("native"):
                 # At a few vertices, Adam turns the rounding of a gradient near 0 into a whole step.
-                assert (offsets - register(steps)).norm(dim=1)[~fixed].mean() < 1e-5
+                misses = (offsets - self.register(method="paper", steps=steps)).norm(dim=1)
+            assert misses[~self.fixed].mean() < 1e-5
 
         return check
 
+
+@pytest.fixture(scope="module")
+def jobs(learned):
+    field, person, body = learned
+    subdivision = Subdivision(body.topology)
+    mesh, fixed = subdivision(Mesh(person.body, body.faces)), subdivision.mask(body.pinned)
+    topology, surface = Topology(mesh.faces), topofast.extract_surface(field, (-1, 1), 512)
+    return cache(
+        lambda device: Job(
+            mesh.to(device), scenes.on(device, field), fixed.to(device), topology, surface
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    "contender", ["native", "same algorithm", "cubes and Chamfer", "the paper, as written"]
+)
+def test_the_default_method(race, contender, device, jobs):
+    job, case = jobs(device), "register, 53,386 vertices, paper-sized field"
+    targets = {"same algorithm": 2.5, "the paper, as written": 1000}
+    if contender == "the paper, as written":
+        race(
+            case,
+            lambda: job.as_written(2),
+            job.is_the_papers(2),
+            scale=paper.STEPS / 2,
+            targets=targets,
+        )
+    else:
+        memory = race(
+            case,
+            job.by_chamfer if "Chamfer" in contender else job.register,
+            job.quality,
+            targets=targets,
+        )
+        assert not (contender == "native" and memory > 500e6)
+
+
+@pytest.mark.parametrize("contender", ["native", "native bfloat16", "same algorithm", "as written"])
+def test_the_papers_method(race, contender, device, jobs):
+    job = jobs(device)
+
+    def whole():
+        with torch.autocast(device.type, torch.bfloat16, enabled=contender == "native bfloat16"):
+            return job.register(method="paper")
+
     function, check, scale = {
-        "same algorithm": (loop, same_as_native(20), paper.STEPS / 20),
-        "as written": (
-            lambda: as_written(mesh, field, fixed, topology, 2),
-            same_as_native(2),
-            paper.STEPS / 2,
+        "same algorithm": (
+            lambda: job.papers_loop_alone(20),
+            job.is_the_papers(20),
+            paper.STEPS / 20,
         ),
-    }.get(contender, (register, fits, 1))
-    case = f"register, the paper's 500 steps, {len(fixed):,} vertices, {int((~fixed).sum()):,} free"
+        "as written": (lambda: job.as_written(2), job.is_the_papers(2), paper.STEPS / 2),
+    }.get(contender, (whole, job.quality, 1))
+    case = "register, the paper's 500 steps, 53,386 vertices, paper-sized field"
     race(case, function, check, scale=scale, targets={"as written": 12})

@@ -135,6 +135,14 @@ PYBIND11_MODULE(TF_MODULE, module) {
                  {from<Csr>(matrix), from<Csr>(transpose), offsets, energy, gradient, batch,
                   channels});
            })
+      .def("solve",
+           [](const Kernels& self, ContextTuple context, const CsrTuple& matrix,
+              const CsrTuple& transpose, Address bounds, Address weights, Address normals,
+              Address targets, Address x, float stiffness, float grip, int steps, float lowest) {
+             run(self, context, solve,
+                 {from<Csr>(matrix), from<Csr>(transpose), bounds, weights, normals, targets, x,
+                  stiffness, grip, steps, lowest});
+           })
       .def("gram",
            [](const Kernels& self, ContextTuple context,
               const std::tuple<Address, Address, Address, Size, Size, Size, Size, int, int>& call) {

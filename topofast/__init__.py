@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from topofast import losses, nn, ops
+    from topofast.body.fitting import BodyFit
     from topofast.body.model import Body
     from topofast.errors import BackendError, InputError, ReconstructionError
     from topofast.geometry.camera import Camera
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
     from topofast.geometry.topology import Topology
     from topofast.nn.field import PixelAlignedField
     from topofast.ops.dispatch import backend
+    from topofast.pipelines.body import fit_body
     from topofast.pipelines.reconstruct import Reconstruction, Reconstructor
+    from topofast.pipelines.scan import ScanRegistration, register_scan
     from topofast.register import Registration, register
 
 __version__ = "0.1.0"
@@ -24,6 +27,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "BackendError": "errors",
     "Body": "body.model",
+    "BodyFit": "body.fitting",
     "Camera": "geometry.camera",
     "InputError": "errors",
     "Mesh": "geometry.mesh",
@@ -32,16 +36,20 @@ _HOMES = {
     "ReconstructionError": "errors",
     "Reconstructor": "pipelines.reconstruct",
     "Registration": "register",
+    "ScanRegistration": "pipelines.scan",
     "SignedDistance": "geometry.targets",
     "Subdivision": "geometry.subdivision",
     "Topology": "geometry.topology",
     "backend": "ops.dispatch",
     "extract_surface": "geometry.surface",
+    "fit_body": "pipelines.body",
+    "register_scan": "pipelines.scan",
 }
 
 __all__ = [
     "BackendError",
     "Body",
+    "BodyFit",
     "Camera",
     "InputError",
     "Mesh",
@@ -50,15 +58,18 @@ __all__ = [
     "ReconstructionError",
     "Reconstructor",
     "Registration",
+    "ScanRegistration",
     "SignedDistance",
     "Subdivision",
     "Topology",
     "backend",
     "extract_surface",
+    "fit_body",
     "losses",
     "nn",
     "ops",
     "register",
+    "register_scan",
 ]
 
 

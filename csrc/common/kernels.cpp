@@ -25,6 +25,7 @@ const Kernels kKernels = {
     sparse_product,
     cheb_product,
     laplacian,
+    solve_step,
 #ifdef TF_GPU
     nullptr,
 #else

@@ -20,6 +20,7 @@ struct Kernels {
   void (*sparse_product)(const Context&, const SparseProduct&);
   void (*cheb_product)(const Context&, const ChebConv&, const void*);
   void (*laplacian)(const Context&, const Laplacian&);
+  void (*solve_step)(const Context&, const SolveStep&);
   void (*gram)(const Context&, const Gram&);  // Null on a GPU.
 };
 
@@ -32,6 +33,7 @@ void sample_backward(const Context&, const MlpBackward&);
 void sparse_product(const Context&, const SparseProduct&);
 void cheb_product(const Context&, const ChebConv&, const void* packed_terms);
 void laplacian(const Context&, const Laplacian&);
+void solve_step(const Context&, const SolveStep&);
 void gram(const Context&, const Gram&);
 extern const Kernels kKernels;
 }  // namespace TF_BACKEND

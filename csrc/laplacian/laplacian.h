@@ -5,7 +5,7 @@
 // scattered, and the energy is summed in a fixed order: results repeat bit for bit.
 #pragma once
 
-#include "common/context.h"
+#include "cheb_conv/cheb_conv.h"
 
 namespace topofast {
 
@@ -19,5 +19,56 @@ struct Laplacian {
 
   TF_INLINE int64_t rows() const { return batch * matrix.rows; }
 };
+
+// The regularised solve of registration: (B + stiffness A'A) x = B targets, in three dimensions.
+// A vertex's block of B is weight (grip I + (1 - grip) n n'), so with little grip it may slide
+// along the surface.
+//
+// It is Chebyshev's iteration, not conjugate gradients. On a spectrum as dense as a mesh's they
+// converge alike, and this one has no dot products: no reductions, and two passes a step.
+struct Solve {
+  Csr matrix, transpose;  // A, with a column for each vertex, and A'.
+  const float* bounds;    // (vertices), at least each row's sum of |A'A|
+  const float* weights;   // (vertices)
+  const float* normals;   // (vertices, 3), of length 1 or 0
+  const float* targets;   // (vertices, 3)
+  float* x;               // (vertices, 3), the first guess and then the result
+  float stiffness, grip;
+  int steps;
+  float lowest;  // The eigenvalues from here to 1, after preconditioning, are damped evenly.
+};
+
+struct SolveStep {
+  Solve solve;
+  SparseProduct pull;  // A' times A x
+  float* velocity;     // (vertices, 3), not read while the momentum is 0
+  float momentum, gain;
+
+  TF_INLINE void update(int64_t vertex, const float* pulled) const {
+    const float* const n = solve.normals + 3 * vertex;
+    float* const x = solve.x + 3 * vertex;
+    const float all_ways = solve.weights[vertex] * solve.grip;
+    const float along = solve.weights[vertex] - all_ways;
+    float gap[3], force[3], gap_along = 0, force_along = 0;
+    for (int i = 0; i < 3; ++i) {
+      gap[i] = solve.targets[3 * vertex + i] - x[i];
+      gap_along += n[i] * gap[i];
+    }
+    for (int i = 0; i < 3; ++i) {
+      force[i] = all_ways * gap[i] + along * gap_along * n[i] - solve.stiffness * pulled[i];
+      force_along += n[i] * force[i];
+    }
+    // The preconditioner is diagonal I + along n n', which Sherman and Morrison invert.
+    const float diagonal = all_ways + solve.stiffness * solve.bounds[vertex] + 1e-20f;
+    const float rate = gain / diagonal, excess = along / (diagonal + along) * force_along;
+    for (int i = 0; i < 3; ++i) {
+      float& v = velocity[3 * vertex + i];
+      v = rate * (force[i] - excess * n[i]) + (momentum == 0 ? 0 : momentum * v);
+      x[i] += v;
+    }
+  }
+};
+
+void solve(const Context& context, const Solve& call);
 
 }  // namespace topofast

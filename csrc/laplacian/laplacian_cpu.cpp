@@ -33,4 +33,17 @@ void laplacian(const Context& context, const Laplacian& call) {
                            float(2.0 / rows)});
 }
 
+void solve_step(const Context& context, const SolveStep& shared) {
+  constexpr int kRun = 256;
+  const int vertices = shared.pull.matrix.rows;
+  const int threads = threads_for(context, vertices * 2 * gather_cycles(3));
+  for_each_run(threads, vertices, kRun, [&](int, int64_t first, int count) {
+    const SolveStep step = shared;
+    float pulled[3 * kRun];
+    gather(step.pull, first, count, pulled);
+#pragma omp simd
+    for (int i = 0; i < count; ++i) step.update(first + i, pulled + 3 * i);
+  });
+}
+
 }  // namespace topofast::TF_BACKEND

@@ -32,7 +32,18 @@ __global__ void __launch_bounds__(kThreads)
   if (threadIdx.x == 0) *energy = sum * product.scale / 2;
 }
 
+__global__ void __launch_bounds__(kThreads) solve_kernel(const SolveStep step) {
+  if (thread_in_grid() >= step.pull.matrix.rows) return;
+  const float4 sum = gather(step.pull, thread_in_grid(), 0);
+  const float pulled[3] = {sum.x, sum.y, sum.z};
+  step.update(thread_in_grid(), pulled);
+}
+
 }  // namespace
+
+void solve_step(const Context& context, const SolveStep& step) {
+  launch(context, solve_kernel, ceil_div(step.pull.matrix.rows, kThreads), kThreads, 0, step);
+}
 
 void laplacian(const Context& context, const Laplacian& call) {
   const int64_t size = call.rows() * call.channels;

@@ -88,3 +88,18 @@ def test_doctor_says_why_a_stale_extension_is_not_used(tmp_path):
     (tmp_path / "_topofast.py").write_text("source_digest = 'other'")
     result = topofast("doctor", PYTHONPATH=str(tmp_path))
     assert "cpu: reference, because the extension was built from other sources" in result.stdout
+
+
+def test_register_answers_in_the_scans_units_and_writes_nothing_for_a_box(body, tmp_path):
+    trimesh.Trimesh(100 * body().vertices + 500, body.faces).export(tmp_path / "person.stl")
+    trimesh.creation.box().export(tmp_path / "box.obj")
+    result = topofast(
+        "register", tmp_path / "box.obj", tmp_path / "person.stl", "-o", tmp_path / "out"
+    )
+    assert result.returncode == 1
+    assert "box.obj: the scan does not look like one whole person" in result.stderr
+    (written,) = (tmp_path / "out").iterdir()
+    found, expected = (
+        trimesh.load_mesh(path).bounds for path in (written, tmp_path / "person.stl")
+    )
+    assert found == pytest.approx(expected, abs=3)

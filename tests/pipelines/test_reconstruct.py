@@ -10,8 +10,8 @@ from tests.training.test_stages import NARROW
 from topofast import InputError, ReconstructionError, Reconstructor
 from topofast.body.skeleton import JOINTS
 from topofast.io.checkpoint import read_checkpoint, write_checkpoint
-from topofast.pipelines.models import PaperModel
-from topofast.pipelines.reconstruct import SHIPPED, STAGES
+from topofast.pipelines.models import SHIPPED, PaperModel
+from topofast.pipelines.reconstruct import STAGES
 from topofast.training.people.generator import People
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "person.png"
@@ -35,7 +35,9 @@ def example(model):
 def test_the_result_stands_in_metres_on_its_own_field(example, body):
     assert example.mesh.vertices.shape == (53386, 3)
     assert not example.mesh.vertices.requires_grad
-    assert body.stature(example.body.vertices) == pytest.approx(1.8, abs=1e-3)
+    standing = example.fit.scale * body(example.fit.shape).vertices[:, 1]
+    assert standing.max() - standing.min() == pytest.approx(1.8, abs=1e-3)
+    assert example.body.vertices[:, 1].min() == pytest.approx(0, abs=1e-5)
     assert example.mesh.vertices[:, 1].max() == pytest.approx(1.8, abs=0.1)
     assert example.joints["left_shoulder"][0] > example.joints["right_shoulder"][0]
     assert example.field(example.joints["pelvis"]) > 0.9
@@ -44,7 +46,15 @@ def test_the_result_stands_in_metres_on_its_own_field(example, body):
     def off_surface(vertices):
         return (example.field(vertices[:13348][~body.pinned]) - 0.5).abs().mean()
 
-    assert off_surface(example.mesh.vertices) < 0.7 * off_surface(example.body.vertices)
+    assert off_surface(example.mesh.vertices) < 0.3 * off_surface(example.body.vertices)
+    assert example.registration.converged
+
+
+def test_the_papers_method_moves_the_decoders_mesh_in_depth_alone(model, example, body):
+    result = model(EXAMPLE, height=1.8, method="paper")
+    offsets = result.mesh.vertices[:13348] - result.decoded.vertices
+    assert offsets[:, :2].abs().max() < 1e-6 < 0.005 < offsets[~body.pinned, 2].abs().mean()
+    assert torch.equal(result.mesh.faces, example.mesh.faces)
 
 
 def test_an_unseen_generated_person_is_found(model, body):

@@ -97,14 +97,18 @@ class Body(torch.nn.Module):
 
     def vertices(self, shape: Any, pose: Any, subset: Tensor | slice = slice(None)) -> Tensor:
         """Some of the posed body's vertices, at a cost in proportion to their number."""
-        shape, pose = self._parameters_from(shape, pose)
+        shape, pose = self.checked(shape, pose)
         rest = self.template[subset] + _blend(shape, self.shape_directions[subset])
-        joints = self.joint_template + _blend(shape, self.joint_directions)
+        joints = self.rest_joints(shape)
         rotations = lbs.batch_rodrigues(pose.reshape(-1, 3)).view(*pose.shape, 3)
         if self.pose_directions is not None:
             bends = (rotations[..., 1:, :, :] - torch.eye(3).to(rest)).flatten(-3)
             rest = rest + _blend(bends, self.pose_directions[subset])
         return skin(rest, self.weights[subset], joint_transforms(rotations, joints))
+
+    def rest_joints(self, shape: Tensor) -> Tensor:
+        """The joints (..., 55, 3) of the unposed body."""
+        return self.joint_template + _blend(shape, self.joint_directions[..., : shape.shape[-1]])
 
     def joints(self, vertices: Tensor) -> Tensor:
         """The joints (..., 55, 3) of a mesh (..., V, 3) in this body's topology."""
@@ -140,11 +144,17 @@ class Body(torch.nn.Module):
         extremities = ("head", "left_wrist", "right_wrist", "left_ankle", "right_ankle")
         return self.region(*extremities) & ~self.scalp
 
+    @property
+    def uncovered(self) -> Tensor:
+        """The face and hands (V,): `pinned`, less the feet, which shoes may reshape."""
+        return self.pinned & ~self.region("left_ankle", "right_ankle")
+
     @cached_property
     def topology(self) -> Topology:
         return Topology(self.faces, len(self.template))
 
-    def _parameters_from(self, shape: Any, pose: Any) -> tuple[Tensor, Tensor]:
+    def checked(self, shape: Any, pose: Any) -> tuple[Tensor, Tensor]:
+        """Shape and pose as whole tensors on the body's device, with one batch shape."""
         count = self.shape_directions.shape[-1]
         shape = as_floats([] if shape is None else shape, "shape").to(self.template)
         pose = as_floats(np.zeros((55, 3)) if pose is None else pose, "pose").to(self.template)

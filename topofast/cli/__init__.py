@@ -8,17 +8,23 @@ import warnings
 
 import typer
 
-from topofast.cli import doctor, reconstruct, training
+from topofast.cli import doctor, meshing, training
 from topofast.cli.console import EXPECTED, report
 
 app = typer.Typer(
-    help="A photo in, a clothed human mesh with a fixed topology out.",
+    help="A photo or a scan in, a clothed human mesh with a fixed topology out.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (reconstruct.reconstruct, training.prepare, training.train, doctor.doctor):
+for command in (
+    meshing.reconstruct,
+    meshing.register,
+    training.prepare,
+    training.train,
+    doctor.doctor,
+):
     app.command()(command)
 
 

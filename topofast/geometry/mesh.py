@@ -34,12 +34,12 @@ class Mesh:
         return f"Mesh(vertices={tuple(self.vertices.shape)}, faces={tuple(self.faces.shape)})"
 
 
-def as_mesh(mesh: Any, name: str = "mesh") -> Mesh:
-    """One `Mesh`, from anything with `vertices` and `faces`, such as a `trimesh.Trimesh`."""
+def as_mesh(mesh: Any, name: str = "mesh", batched: bool = False) -> Mesh:
+    """A `Mesh`, from anything with `vertices` and `faces`, such as a `trimesh.Trimesh`."""
     if not hasattr(mesh, "vertices") or not hasattr(mesh, "faces"):
         raise InputError(f"{name} must be a Mesh or a Trimesh, not a {type(mesh).__name__}")
     result = Mesh(mesh.vertices, mesh.faces)
-    if result.vertices.ndim != 2:
+    if result.vertices.ndim != 2 and not batched:
         raise InputError(f"{name} must be one mesh, not a batch {tuple(result.vertices.shape)}")
     return result
 
@@ -57,9 +57,29 @@ def face_normals(vertices: Tensor, faces: Tensor) -> Tensor:
 
 def vertex_normals(vertices: Tensor, faces: Tensor) -> Tensor:
     """Area-weighted unit normals (..., V, 3); zero for a vertex without faces."""
-    areas = area_vectors(vertices, faces)
-    sums = torch.zeros_like(vertices)
-    for corner in faces.T:
-        for axis in range(3):  # On a CPU, scattering scalars is much faster than rows of three.
-            sums[..., axis].index_add_(-1, corner, areas[..., axis])
+    sums = sum_at_vertices(area_vectors(vertices, faces), faces, vertices.shape[-2])
     return F.normalize(sums, dim=-1, eps=1e-20)
+
+
+def sum_at_vertices(values: Tensor, faces: Tensor, count: int) -> Tensor:
+    """For each of `count` vertices, the sum (..., V, C) of its faces' values (..., F, C)."""
+    sums = values.new_zeros(*values.shape[:-2], count, values.shape[-1])
+    for corner in faces.T.contiguous():
+        for axis in range(values.shape[-1]):  # A CPU scatters scalars much faster than short rows.
+            sums[..., axis].index_add_(-1, corner, values[..., axis])
+    return sums
+
+
+def vertex_areas(vertices: Tensor, faces: Tensor) -> Tensor:
+    """A third of the area of each vertex's faces, (..., V)."""
+    areas = area_vectors(vertices, faces).norm(dim=-1, keepdim=True) / 6
+    return sum_at_vertices(areas, faces, vertices.shape[-2])[..., 0]
+
+
+def spread_by_weight(weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """About `count` indices, spread evenly by weight, with the weight that each stands for."""
+    total = weights.double().cumsum(0)
+    each = total[-1].clamp(min=1e-30) / max(count, 1)
+    hits = (total / each + 0.5).floor().diff(prepend=total.new_zeros(1))
+    chosen = hits.nonzero()[:, 0]
+    return chosen, (hits[chosen] * each).to(weights)

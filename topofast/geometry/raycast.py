@@ -1,12 +1,20 @@
 """Rendering with no display: rays against a mesh, through Embree."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from embreex.mesh_construction import TriangleMesh
 from embreex.rtcore_scene import EmbreeScene
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
-from topofast.geometry.mesh import Mesh, vertex_normals
+from topofast.errors import InputError
+from topofast.geometry.mesh import Mesh, area_vectors, vertex_normals
+
+_AHEAD = np.eye(3, dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -33,53 +41,98 @@ class Scene:
     """A mesh, ready for rays."""
 
     def __init__(self, mesh: Mesh) -> None:
+        if len(mesh.faces) == 0:
+            raise InputError("the scan has no faces; a point cloud must be meshed first")
         self.mesh = mesh.to("cpu")
         self.vertices = self.mesh.vertices.detach().float().numpy()
         self.faces = self.mesh.faces.numpy()
         self._embree = EmbreeScene()
         TriangleMesh(self._embree, self.vertices, self.faces.astype(np.int32))
 
-    def look(self, size: int) -> Hits:
-        """What `front_camera()` sees, at size x size pixels."""
+    def look(
+        self, size: int, rotation: np.ndarray = _AHEAD, centre: ArrayLike = 0, zoom: float = 1
+    ) -> Hits:
+        """What `front_camera()` sees of (rotation @ vertex - centre) * zoom, in size^2 pixels."""
         ticks = np.linspace(-1, 1, size, dtype=np.float32)
         x, y = np.meshgrid(ticks, -ticks)
-        low, high = self.vertices.min(0), self.vertices.max(0)
+        turned = (rotation @ self.vertices.T).astype(np.float32)
+        low, high = ((end(turned, axis=1) - centre) * zoom for end in (np.min, np.max))
         mask = (x >= low[0]) & (x <= high[0]) & (y >= low[1]) & (y <= high[1])
         origins = np.column_stack([x[mask], y[mask], np.full_like(x[mask], high[2] + 1)])
-        found = self._embree.run(origins, _repeat((0, 0, -1), origins), output=True)
+        origins = ((origins / zoom + centre) @ rotation).astype(np.float32)
+        found = self._embree.run(origins, _repeat(-rotation[2], origins), output=True)
         hit = found["primID"] >= 0
         mask[mask] = hit
         face, u, v = (found[key][hit] for key in ("primID", "u", "v"))
         return Hits(mask, face, self.faces[face], np.column_stack([1 - u - v, u, v]))
 
-    def normals(self, hits: Hits) -> np.ndarray:
-        """Smooth unit normals (N, 3). The inside of an open shell faces the viewer too."""
-        smooth = vertex_normals(self.mesh.vertices.detach().float(), self.mesh.faces)
-        normals = hits.interpolate(smooth.numpy())
+    @cached_property
+    def vertex_normals(self) -> np.ndarray:
+        return vertex_normals(torch.from_numpy(self.vertices), self.mesh.faces).numpy()
+
+    def normals(self, hits: Hits, rotation: np.ndarray = _AHEAD) -> np.ndarray:
+        """Smooth unit normals (N, 3) in the view's frame. The back of a face is as its front."""
+        normals = hits.interpolate(self.vertex_normals) @ rotation.T
         normals[normals[:, 2] < -0.2] *= -1
         return normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-9)
 
-    def blocked(self, origins: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """Whether the ray from each of the origins (N, 3) along `direction` meets the mesh."""
-        origins = origins.astype(np.float32)
-        return self._embree.run(origins, _repeat(direction, origins)) >= 0
+    def cast(self, origins: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far (N,) each ray goes, or infinity, and the unit normal (N, 3) of what it meets.
+
+        Directions are (N, 3) or (3,), of length 1.
+        """
+        origins = np.ascontiguousarray(origins, np.float32)
+        found = self._embree.run(origins, _repeat(directions, origins), output=True)
+        hit = found["primID"] >= 0
+        a, b, c = self.vertices[self.faces[found["primID"]]].transpose(1, 0, 2)
+        normals = np.cross(b - a, c - a)
+        normals *= (hit / np.linalg.norm(normals, axis=1).clip(1e-30))[:, None]
+        return np.where(hit, found["tfar"], np.inf), normals
+
+    def outer_points(self, count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray, float]:
+        """Samples of the surface that can be seen from outside, even by area.
+
+        Returns:
+            At most `count` points (N, 3), their normals turned outward, and the share of them at
+            which the mesh is wound outward.
+        """
+        rng = np.random.default_rng(seed)
+        areas = area_vectors(self.mesh.vertices.detach().float(), self.mesh.faces)
+        cumulative = areas.norm(dim=1).double().cumsum(0).numpy()
+        chosen = np.searchsorted(cumulative, (np.arange(count) + 0.5) / count * cumulative[-1])
+        weights = rng.dirichlet(np.ones(3), count).astype(np.float32)
+        points = (weights[:, None] @ self.vertices[self.faces[chosen]])[:, 0]
+        normals = F.normalize(areas[chosen], dim=1, eps=1e-30).numpy()
+        lift, side = 1e-4 * np.ptp(self.vertices, axis=0).max(), np.zeros(count, np.float32)
+        for attempt in range(16):  # Straight out on either side, and then at random slants.
+            hidden = np.flatnonzero(side == 0)
+            sign, way = (-1) ** attempt, normals[hidden]
+            slant = rng.normal(0, 1, way.shape)
+            way = sign * way + 0.95 * (attempt > 1) * slant / np.linalg.norm(slant, axis=1)[:, None]
+            escapes = np.isinf(self.cast(points[hidden] + sign * lift * normals[hidden], way)[0])
+            side[hidden[escapes]] = sign
+        seen = side != 0
+        return points[seen], (normals * side[:, None])[seen], float((side[seen] > 0).mean())
+
+    @cached_property
+    def winding(self) -> int:
+        """1 if the outer surface is wound outward, -1 if inward, and 0 if it is mixed."""
+        outward = self.outer_points(1000)[2]
+        return (outward > 0.85) - (outward < 0.15)
 
 
-def _repeat(direction: tuple[float, ...] | np.ndarray, origins: np.ndarray) -> np.ndarray:
-    return np.tile(np.asarray(direction, np.float32), (len(origins), 1))
+def _repeat(direction: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    return np.array(np.broadcast_to(direction, origins.shape), np.float32, order="C")
 
 
 def clay_views(mesh: Mesh, size: int = 512, yaws: tuple[float, ...] = (0, 90)) -> np.ndarray:
     """Grey renders side by side, (size, size * len(yaws), 3) uint8. Yaws are in degrees."""
     low, high = mesh.vertices.aminmax(dim=0)
-    vertices = (mesh.vertices - (low + high) / 2) * (1.9 / (high - low).max())
-    light = np.array([0.35, 0.45, 0.82], np.float32)
+    scene = Scene(Mesh((mesh.vertices - (low + high) / 2) * (1.9 / (high - low).max()), mesh.faces))
     views = []
-    for yaw in np.radians(yaws):
-        c, s = np.cos(yaw), np.sin(yaw)
-        turn = vertices.new_tensor([[c, 0, s], [0, 1, 0], [-s, 0, c]])
-        scene = Scene(Mesh(vertices @ turn.T, mesh.faces))
-        hits = scene.look(size)
-        shade = 0.22 + 0.72 * np.clip(scene.normals(hits) @ light, 0, 1)
-        views.append(hits.image(shade[:, None] * np.array([0.93, 0.95, 1.0]), background=1.0))
+    for yaw in yaws:
+        rotation = Rotation.from_euler("y", yaw, degrees=True).as_matrix()
+        hits = scene.look(size, rotation)
+        shade = 0.22 + 0.72 * np.clip(scene.normals(hits, rotation) @ (0.35, 0.45, 0.82), 0, 1)
+        views.append(hits.image(np.outer(shade, (0.93, 0.95, 1.0)), background=1.0))
     return np.round(np.hstack(views) * 255).astype(np.uint8)

@@ -2,11 +2,28 @@
 
 from pathlib import Path
 
+import torch
+
 from topofast.errors import InputError
 from topofast.geometry.mesh import Mesh, as_mesh
-from topofast.io.files import PathLike, writing
+from topofast.io.files import PathLike, reading, writing
 
 SUFFIXES = (".ply", ".obj", ".glb")
+
+
+def read_mesh(path: PathLike) -> Mesh:
+    """The triangles, in float64, of any file that trimesh reads. A scene becomes one mesh."""
+    import trimesh
+
+    with reading(path, "a mesh"), open(path, "rb") as file:
+        kind = Path(path).suffix[1:].lower()
+        surface = trimesh.load_mesh(file, kind, process=False, skip_materials=True)
+        if len(surface.faces) == 0:
+            raise ValueError("it has no faces; a point cloud must be meshed first")
+        try:
+            return Mesh(torch.tensor(surface.vertices), surface.faces)
+        except InputError as error:
+            raise ValueError(error) from error
 
 
 def check_suffix(path: PathLike) -> str:

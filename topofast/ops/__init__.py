@@ -4,6 +4,7 @@ from topofast.ops.cheb_conv import cheb_conv, resample
 from topofast.ops.laplacian import laplacian
 from topofast.ops.pixel_mlp import pixel_mlp
 from topofast.ops.rays import Rays
+from topofast.ops.smoother import Smoother
 from topofast.reference.sparse import Sparse
 
-__all__ = ["Rays", "Sparse", "cheb_conv", "laplacian", "pixel_mlp", "resample"]
+__all__ = ["Rays", "Smoother", "Sparse", "cheb_conv", "laplacian", "pixel_mlp", "resample"]

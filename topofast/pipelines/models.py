@@ -1,6 +1,7 @@
 """The two presets of one pipeline: normals, an encoder, an implicit field and a graph decoder."""
 
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from topofast.nn.pix2pix import GlobalGenerator
 from topofast.nn.stick_figure import draw_sticks
 from topofast.nn.unet import NormalUNet, UNet
 
+SHIPPED = Path(__file__).parents[1] / "assets" / "small.safetensors"
 DEPTH_SCALE = 10.0
 
 
@@ -149,6 +151,11 @@ class SmallModel(Model):
         votes = self.locator(*self.patches(image, mask))
         vertices = self.autoencoder.decode(self.lifter(votes.markers()))
         return self.features(image, mask, self.sticks(vertices)), vertices
+
+    @property
+    def marker_vertices(self) -> Tensor:
+        """The markers as indices (M,) of the body's own vertices."""
+        return self.autoencoder.hierarchy.origins[self.autoencoder.top][self.markers.cpu()]
 
     def patches(self, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         return describe(load_backbone(self.backbone, image.device), image, mask)

@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from topofast.body.fitting import BodyFit, Fitter
 from topofast.body.model import Body
 from topofast.body.skeleton import JOINTS
 from topofast.errors import InputError, ReconstructionError
@@ -27,11 +27,12 @@ from topofast.io.meshes import write_mesh
 from topofast.nn.field import PixelAlignedField
 from topofast.nn.markers import load_backbone
 from topofast.ops.checks import as_device
-from topofast.pipelines.models import Model, SmallModel, load_model
+from topofast.pipelines.models import SHIPPED, Model, SmallModel, load_model
 from topofast.register.api import Registration, register
+from topofast.register.body import fit_to_field
+from topofast.register.target import Target
 
-SHIPPED = Path(__file__).parents[1] / "assets" / "small.safetensors"
-STAGES = ("reading", "networks", "registration")
+STAGES = ("reading", "networks", "fitting", "registration")
 FEWEST_PIXELS = 32
 
 
@@ -42,7 +43,9 @@ class Reconstruction:
     The pelvis is above the origin, and the body's lowest point is at Y = 0.
 
     Attributes:
-        body: the graph decoder's bare mesh, in the body's own topology.
+        decoded: the graph decoder's bare mesh.
+        fit: the shape and pose fitted to that mesh and to the field.
+        body: the mesh of that fit.
         field: the clothed shape.
         registration: of the subdivided body to the field.
         joints: (3,) each, by SMPL-X's names.
@@ -50,6 +53,8 @@ class Reconstruction:
         timings: seconds for each of `STAGES`.
     """
 
+    decoded: Mesh
+    fit: BodyFit
     body: Mesh
     field: PixelAlignedField
     registration: Registration
@@ -80,6 +85,7 @@ class Reconstructor:
     def __init__(self, model: Model) -> None:
         self.model = model.eval().requires_grad_(False)
         self.device = model.body.template.device
+        self._fitter = Fitter(model.body)
 
     @classmethod
     def load(
@@ -109,6 +115,7 @@ class Reconstructor:
         mask: Picture | None = None,
         height: float = 1.75,
         *,
+        method: Literal["search", "paper"] = "search",
         on_stage: Callable[[str], None] | None = None,
     ) -> Reconstruction:
         """
@@ -116,11 +123,12 @@ class Reconstructor:
             photo: one whole person. A path, a PIL image, or an array (H, W, 3 or 4).
             mask: white on the person, in any of those forms. By default the photo's alpha.
             height: the person's stature when standing, in metres.
+            method: "paper" registers the decoder's mesh by Eq. 8, and not the fitted body.
             on_stage: called with each of `STAGES` as it begins.
         """
         if not 0.3 <= height <= 3:
             raise InputError(f"height is in metres and must be from 0.3 to 3, not {height}")
-        model, timings = self.model, {}
+        model, body, timings = self.model, self.model.body, {}
 
         @contextmanager
         def stage(name: str) -> Iterator[None]:
@@ -135,17 +143,32 @@ class Reconstructor:
         with stage("reading"):
             crop, image, person = self._cut(read_person(photo, mask))
         with stage("networks"):
-            features, vertices = model(image[None], person[None])
-            vertices, camera = _in_metres(model.body, vertices[0].float(), height)
-            field = model.field(features[0], camera)
-            joints = model.body.joints(vertices)
-            _require_surface(field, vertices, joints)
+            features, decoded = (x[0].float() for x in model(image[None], person[None]))
+            field = model.field(features, Camera(front_camera().matrix.to(self.device)))
+            _require_surface(field, body, decoded)
+        with stage("fitting"):
+            fit = self._fitter.to_vertices(decoded, noise=0.01, steps=4)
+            fit = fit_to_field(self._fitter, fit, Target(field, decoded))
+
+            # From the crop's frame to the result's.
+            heights = body(fit.shape).vertices[:, 1]
+            unit = fit.scale * float(heights.max() - heights.min()) / height
+            vertices = fit.mesh(body).vertices.to(self.device)
+            origin = body.joints(vertices)[0]
+            origin[1] = vertices[:, 1].min()
+            fit = fit.moved(body, torch.eye(3), 1 / unit, -origin / unit)
+            bare = fit.mesh(body)
+            decoder_mesh = Mesh((decoded - origin) / unit, body.faces)
+            matrix = front_camera(unit).matrix.to(origin)
+            matrix[:3, 3] = origin * matrix.diagonal()[:3].sign()
+            field = model.field(features, Camera(matrix))
         with stage("registration"):
-            body = Mesh(vertices, model.body.faces)
-            fit = register(body, field, fixed=model.body.pinned, method="paper", subdivide=True)
-        return Reconstruction(
-            body, field, fit, dict(zip(JOINTS, joints, strict=True)), crop, timings
-        )
+            start, fixed = (
+                (decoder_mesh, body.pinned) if method == "paper" else (bare, body.uncovered)
+            )
+            found = register(start, field, fixed=fixed, method=method, subdivide=True)
+        joints = dict(zip(JOINTS, body.joints(bare.vertices), strict=True))
+        return Reconstruction(decoder_mesh, fit, bare, field, found, joints, crop, timings)
 
     def _cut(self, photo: Image.Image) -> tuple[Crop, Tensor, Tensor]:
         mask = np.asarray(photo.getchannel("A")) > 0
@@ -162,19 +185,10 @@ class Reconstructor:
         return crop, network_input(pixels[..., :3], person), person
 
 
-def _in_metres(body: Body, vertices: Tensor, height: float) -> tuple[Tensor, Camera]:
-    """Vertices from the crop's frame in that of the result, and the camera that leads back."""
-    unit = float(body.stature(vertices)) / height
-    if not 0 < unit < math.inf:
+def _require_surface(field: PixelAlignedField, body: Body, vertices: Tensor) -> None:
+    if not 0 < float(body.stature(vertices)) < math.inf:
         raise ReconstructionError("the model's body has no finite size; are its weights damaged?")
-    origin = body.joints(vertices)[0]
-    origin[1] = vertices[:, 1].min()
-    matrix = front_camera(unit).matrix.to(vertices)
-    matrix[:3, 3] = origin * matrix.diagonal()[:3].sign()
-    return (vertices - origin) / unit, Camera(matrix)
-
-
-def _require_surface(field: PixelAlignedField, vertices: Tensor, joints: Tensor) -> None:
+    joints = body.joints(vertices)
     probes = torch.cat([joints, vertices[::8], 1.5 * vertices[::8] - 0.5 * joints[0]])
     inside = field(probes[field.camera.sees(probes)]) > 0.5
     if inside.all() or not inside.any():

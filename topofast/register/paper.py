@@ -17,13 +17,13 @@ _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8  # Adam's defaults.
 
 def optimise(
     vertices: Tensor, free: Tensor, topology: Topology, target: Target, steps: int
-) -> Tensor:
-    """Offsets (V, 3) along the view axis, of which only those at the indices `free` are not 0."""
-    count = len(vertices)
-    probe = target.along_view(vertices[free])
+) -> tuple[Tensor, Tensor]:
+    """Offsets (F, 3) of the vertices `free`, and how far (F,) each ends from the surface."""
+    count, points = len(vertices), vertices[free].to(target.dtype)
+    probe = target.along_view(points)
     # One number for each vertex: the axis has length 1, so Eq. 10 is the same as for the offsets.
-    shifts = vertices.new_zeros(count, 1)
-    moving, mean, square = vertices.new_zeros(3, len(free))
+    shifts = points.new_zeros(count, 1)
+    moving, mean, square = points.new_zeros(3, len(free))
     for step in range(1, steps + 1):
         occupancies, slopes = probe(moving)
         gradient = (occupancies - 0.5).sign_().mul_(slopes).mul_(losses.SURFACE_WEIGHT / count)
@@ -37,4 +37,5 @@ def optimise(
         spread = square.sqrt().div_((1 - _BETA2**step) ** 0.5).add_(_EPSILON)
         moving.addcdiv_(mean, spread, value=-LEARNING_RATE / (1 - _BETA1**step))
         shifts[:, 0].index_copy_(0, free, moving)
-    return shifts * target.axis
+    offsets = moving[:, None] * target.axis
+    return offsets, target.distance(points + offsets).clamp(max=LEARNING_RATE * STEPS)

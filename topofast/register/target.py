@@ -14,6 +14,8 @@ from topofast.nn.field import PixelAlignedField
 
 #: A signed distance d counts as the occupancy sigmoid(-d / SOFTNESS), in metres.
 SOFTNESS = 0.01
+#: The logit where a field says no more than inside or outside.
+SATURATED = 1e9
 
 #: From shifts (N,) along the view axis to occupancies (N,), and their derivatives by the shift.
 Probe = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -49,7 +51,7 @@ class Target:
 
     def distance(self, points: Tensor) -> Tensor:
         """How far points (N, 3) are from the surface, by one Newton step on the logit."""
-        logits, gradients = _with_gradient(self._logit, points)
+        logits, gradients = _with_gradient(self.logit, points)
         return (logits.abs() / gradients.norm(dim=1)).nan_to_num(torch.inf, torch.inf)
 
     def _rays(self, field: PixelAlignedField, points: Tensor) -> Probe:
@@ -70,15 +72,19 @@ class Target:
         if isinstance(self.field, PixelAlignedField):
             return self.field(points)
         if isinstance(self.field, SignedDistance):
-            return self._logit(points).sigmoid()
+            return self.logit(points).sigmoid()
         return query(self.field, points)
 
-    def _logit(self, points: Tensor) -> Tensor:
+    def logit(self, points: Tensor) -> Tensor:
+        """Positive inside, and about linear in the distance from the surface, unless SATURATED."""
         if isinstance(self.field, PixelAlignedField):
-            return self.field.logits(points).where(self.field.camera.sees(points), -torch.inf)
+            logits = self.field.logits(points).clamp(-SATURATED, SATURATED)
+            return logits.where(self.field.camera.sees(points), -SATURATED)
         if isinstance(self.field, SignedDistance):
-            return query(self.field, points) / -SOFTNESS
-        return query(self.field, points).logit(1e-6)
+            return (query(self.field, points) / -SOFTNESS).clamp(-SATURATED, SATURATED)
+        occupancies = query(self.field, points)
+        hard = (occupancies < 1e-7) | (occupancies > 1 - 1e-7)
+        return occupancies.logit(1e-7).where(~hard, (occupancies - 0.5).sign() * SATURATED)
 
 
 def _frozen(field: PixelAlignedField, device: torch.device) -> PixelAlignedField:
@@ -88,9 +94,9 @@ def _frozen(field: PixelAlignedField, device: torch.device) -> PixelAlignedField
         raise InputError(
             f"mesh is on {device} and target on {features.device}; move them to one device"
         )
-    if features.shape[:-3].numel() != 1 or matrix.numel() != 16:
-        raise InputError(f"target must be one field, not a batch of {len(features)}")
-    features = features.detach().reshape(features.shape[-3:]).movedim(0, -1)
+    if features.ndim != 3 or matrix.numel() != 16:
+        raise InputError("each target must be one field, with one camera")
+    features = features.detach().movedim(0, -1)
     features = (
         features.clone(memory_format=torch.contiguous_format)
         if features.is_inference()

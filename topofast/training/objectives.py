@@ -123,7 +123,7 @@ def joint(model: PaperModel, sources: Sources, with_registration: bool = False) 
 
 def markers(model: SmallModel, sources: Sources) -> Objective:
     """Each marker's patch, and its position from the patches near it."""
-    vertices = model.autoencoder.hierarchy.origins[model.autoencoder.top][model.markers.cpu()]
+    vertices = model.marker_vertices
     # The backbone is frozen and costs more than all that follows it, so it sees a sample once.
     seen: dict[int, tuple[Tensor, ...]] = {}
 

@@ -56,7 +56,7 @@ def shade(
     direct = (normals @ key).clip(0)
     lit = direct > 0
     origins = (hits.interpolate(scene.vertices) + 0.012 * normals)[lit]
-    direct[lit] *= 1 - rng.uniform(0.4, 1) * scene.blocked(origins, key)
+    direct[lit] *= 1 - rng.uniform(0.4, 1) * np.isfinite(scene.cast(origins, key)[0])
     sky = rng.uniform(0.12, 0.6) * (1 + 0.45 * normals[:, 1]) * (0.55 + 0.45 * normals[:, 2])
     light = sky + rng.uniform(0, 0.35) * (normals @ fill).clip(0)
     light = light[:, None] + np.outer(direct, rng.uniform(0.2, 1.1) * rng.normal(1, 0.06, 3))

@@ -6,7 +6,6 @@ from pathlib import Path
 import igl
 import numpy as np
 import torch
-import trimesh
 from PIL import Image
 from smplx.lbs import batch_rodrigues
 from torch import Tensor
@@ -16,6 +15,7 @@ from topofast.errors import InputError
 from topofast.geometry.mesh import Mesh
 from topofast.geometry.raycast import Hits, Scene
 from topofast.io.files import reading
+from topofast.metrics import sample_surface
 from topofast.training.people import fabrics
 from topofast.training.people.camera import Viewpoint, photograph, shade
 from topofast.training.people.poses import Poses
@@ -61,8 +61,11 @@ class People:
         # Hair and soles would widen the crop a little.
         return framed * torch.from_numpy(rng.uniform(0.96, 1, (count, 1, 1))).float()
 
-    def person(self, rng: np.random.Generator, pose: np.ndarray | None = None) -> Person:
-        bare, layers = self.wardrobe.dress(rng, self._shape(rng))
+    def person(
+        self, rng: np.random.Generator, pose: np.ndarray | None = None, suit: str | None = None
+    ) -> Person:
+        """A random person; in this pose, and in just this MakeHuman suit, if they are given."""
+        bare, layers = self.wardrobe.dress(rng, self._shape(rng), suit)
         pose = self.poses.draw(rng) if pose is None else pose
         rotations = batch_rodrigues(torch.from_numpy(pose).float())
         transforms = joint_transforms(rotations, self.body.joints(torch.from_numpy(bare)))
@@ -145,8 +148,7 @@ class People:
 
 def near_points(rng: np.random.Generator, mesh: Mesh, count: int) -> np.ndarray:
     """Points (count, 3) scattered about a surface, with the paper's sigma of 4 cm."""
-    surface = trimesh.Trimesh(mesh.vertices.numpy(), mesh.faces.numpy(), process=False)
-    points, _ = trimesh.sample.sample_surface(surface, count, seed=int(rng.integers(2**31)))
+    points = sample_surface(mesh, count, seed=int(rng.integers(2**31)))
     return points + rng.normal(0, 0.04, points.shape)
 
 

@@ -66,11 +66,16 @@ class Wardrobe:
         self.hats = proxies("clothes/fedora*/*.mhclo")
         self.hair = proxies("hair/*/*.mhclo")
 
-    def dress(self, rng: np.random.Generator, shape: np.ndarray) -> tuple[np.ndarray, list[Layer]]:
+    def dress(
+        self, rng: np.random.Generator, shape: np.ndarray, suit: str | None = None
+    ) -> tuple[np.ndarray, list[Layer]]:
         """The bare body (V, 3) at rest, and the layers that make it a dressed person."""
         base = self.template + self.directions @ shape.astype(np.float32)
         bare = base[self.index[: len(self.body.template)]]
         fitting = _Fitting(self, rng, base, bare)
+        if suit is not None:
+            fitting.wear_suit(next(proxy for proxy in self.suits if proxy.name == suit))
+            return bare, fitting.layers
         if self.suits and rng.random() < 0.5:
             fitting.wear_suit(self.suits[rng.integers(len(self.suits))])
         else:

@@ -1,0 +1,95 @@
+"""Fitting a body under clothes: to a field, or to a scan."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from topofast.body.fitting import BodyFit, Fitter, Matches
+from topofast.geometry.raycast import Scene
+from topofast.register.crossings import FieldFinder
+from topofast.register.target import Target
+
+#: The usual way from skin to the outside of clothes, in metres.
+EASE = 0.006
+#: Opposite normals count as this much distance, in metres, when points are matched.
+_FACING = 0.08
+
+
+def _under_clothes(gaps: Tensor, looseness: float) -> Tensor:
+    """Weights for gaps from skin out to cloth. Cloth may hang loose, but skin may not stick out."""
+    return (1 + (gaps / looseness) ** 2) ** -1 * torch.where(gaps < 0, 2.0, 1.0)
+
+
+def fit_to_field(fitter: Fitter, fit: BodyFit, field: Target, steps: int = 6) -> BodyFit:
+    """Improves a fit that is already within about 8 cm of the field's surface."""
+    rows = torch.arange(len(fitter.samples))
+    find = FieldFinder(field, field.axis.expand(len(rows), 3))
+    for step in range(steps):
+        points, normals = fitter.surface(fit)
+        on_device = rows.to(field.axis.device), points.to(field.axis), normals.to(field.axis)
+        gaps = find(*on_device, 0.09 * fit.scale, 4).to(points) / fit.scale - EASE
+        found = rows[~gaps.isnan()]
+        targets = points + normals * (gaps * fit.scale)[:, None]
+        weights = _under_clothes(gaps, 0.04 if 2 * step < steps else 0.02)
+        fit = fitter.step(
+            fit, Matches(found, targets[found], weights[found], normals[found]), 0.012, 100
+        )
+    return fit
+
+
+class ScanFitter:
+    """Iterated closest points, both ways, against the outer surface of a scan in about metres."""
+
+    def __init__(self, fitter: Fitter, scene: Scene) -> None:
+        self.fitter = fitter
+        points, normals, _ = scene.outer_points(8000)
+        self.points, self.normals = torch.from_numpy(points), torch.from_numpy(normals)
+        self._tree = KDTree(_oriented(self.points, self.normals))
+        self._some = slice(None, None, max(len(points) // 1200, 1))
+
+    def centred(self, fit: BodyFit) -> BodyFit:
+        shift = self.points.mean(0) - self.fitter.surface(fit)[0].mean(0)
+        return replace(fit, translation=fit.translation + shift)
+
+    def refine(self, fit: BodyFit, looseness: tuple[float, ...]) -> BodyFit:
+        """A step for each looseness: the distance in metres beyond which a match counts less."""
+        for loose in looseness:
+            rows, matched, offsets = self._match(fit)
+            normals = self.normals[matched]
+            gaps = (offsets * normals).sum(1) - EASE
+            weights = _under_clothes(offsets.norm(dim=1).copysign(gaps), loose)
+            targets = self.points[matched] - EASE * normals
+            fit = self.fitter.step(
+                fit, Matches(rows, targets, weights, normals), max(loose / 3, 0.012)
+            )
+        return fit
+
+    def error(self, fit: BodyFit) -> float:
+        """About the root mean square distance between body and scan, in metres."""
+        _, matched, offsets = self._match(fit)
+        along = (offsets * self.normals[matched]).sum(1)
+        # Samples are centimetres apart, which is no error of the fit.
+        across = ((offsets.square().sum(1) - along**2).clamp(min=0).sqrt() - 0.025).clamp(min=0)
+        return float(((along - EASE) ** 2 + across**2).clamp(max=0.12**2).mean().sqrt())
+
+    def _match(self, fit: BodyFit) -> tuple[Tensor, Tensor, Tensor]:
+        """Pairs of a body sample and a scan point, and the way (M, 3) from one to the other."""
+        points, normals = self.fitter.surface(fit)
+        oriented = _oriented(points, normals)
+        some = np.arange(len(self.points))[self._some]
+        rows = np.concatenate(
+            [np.arange(len(points)), KDTree(oriented).query(self._tree.data[some])[1]]
+        )
+        matched = np.concatenate([self._tree.query(oriented, eps=0.3)[1], some])
+        return (
+            torch.from_numpy(rows),
+            torch.from_numpy(matched),
+            self.points[matched] - points[rows],
+        )
+
+
+def _oriented(points: Tensor, normals: Tensor) -> np.ndarray:
+    return torch.cat([points, _FACING / 2 * normals], 1).numpy()
