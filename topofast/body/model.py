@@ -19,6 +19,7 @@ from topofast.io.files import PathLike, read_arrays, reading, require_version
 FORMAT_VERSION = 1
 FREE_BODY = Path(__file__).parents[1] / "assets" / "body.npz"
 _ARRAYS = ("v_template", "f", "shapedirs", "posedirs", "J_regressor", "weights")
+_WRISTS = "left_wrist", "right_wrist"
 _SPINE = [JOINT[name] for name in ("spine1", "spine2", "spine3", "neck", "head")]
 _LEGS = [JOINT[name] for name in ("left_knee", "left_ankle", "right_knee", "right_ankle")]
 
@@ -131,23 +132,20 @@ class Body(torch.nn.Module):
         return self.weights[:, below(*joints)].sum(1) > 0.5
 
     @property
-    def scalp(self) -> Tensor:
-        """The part of the head (V,) above the brow or behind the ears."""
-        joints = self.joint_template
-        eyes = (joints[JOINT["left_eye_smplhf"]] + joints[JOINT["right_eye_smplhf"]]) / 2
-        _, up, ahead = (self.template - eyes).T
-        return self.region("head") & ((up > 0.04) | (ahead < -0.108))
-
-    @property
     def pinned(self) -> Tensor:
-        """The face, hands and feet (V,), which registration leaves alone."""
-        extremities = ("head", "left_wrist", "right_wrist", "left_ankle", "right_ankle")
-        return self.region(*extremities) & ~self.scalp
+        """The face with its ears, the hands and the feet (V,), which the paper leaves alone."""
+        return self._face(depth=0.108) | self.region(*_WRISTS, "left_ankle", "right_ankle")
 
     @property
     def uncovered(self) -> Tensor:
-        """The face and hands (V,): `pinned`, less the feet, which shoes may reshape."""
-        return self.pinned & ~self.region("left_ankle", "right_ankle")
+        """The front of the face, and the hands (V,). Hair and shoes may reshape all the rest."""
+        return self._face(depth=0.035) | self.region(*_WRISTS)
+
+    def _face(self, depth: float) -> Tensor:
+        """The head below the brow, as far as `depth` metres behind the eyes."""
+        eyes = self.joint_template[[JOINT["left_eye_smplhf"], JOINT["right_eye_smplhf"]]].mean(0)
+        _, up, ahead = (self.template - eyes).T
+        return self.region("head") & (up <= 0.04) & (ahead >= -depth)
 
     @cached_property
     def topology(self) -> Topology:

@@ -43,7 +43,7 @@ class Patches:
         self._patch, self._count = torch.from_numpy(patch).to(points.device), len(labels)
 
     def moves(self, gaps: Tensor, weights: Tensor, normals: Tensor) -> Tensor:
-        """The move (F, 3) of each vertex with its patch, that best closes gaps (F,) along normals."""
+        """Each vertex's move (F, 3) with its patch, that best closes gaps (F,) along normals."""
         rows = torch.nn.functional.pad(normals, (0, 1), value=1)
         weighted = rows * (weights * (self._count / weights.sum()))[:, None]
         terms = weighted[:, :, None] * torch.cat([rows, gaps[:, None]], 1)[:, None]

@@ -1,8 +1,8 @@
 """The default method: look for the surface along the normals, and solve for smooth offsets.
 
-Rounds go from stiff to supple. The stiff ones ask a sample of the vertices. The first shifts whole
-patches, so that a limb that starts to one side moves over as one and its vertices keep their
-meaning. The second lets vertices slide along the surface. The supple ones ask all, close by, and pull each to its crossing.
+Rounds go from stiff to supple, and the stiff ones ask only a sample of the vertices. The first
+moves whole patches, so that a limb that starts to one side goes over as one and its vertices keep
+their meaning. The next let vertices slide along the surface. The last pulls each to its crossing.
 """
 
 from dataclasses import dataclass
