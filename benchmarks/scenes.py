@@ -32,11 +32,21 @@ def topology(vertices):
 def learned_person(folder):
     """A paper-sized field fitted to one dressed person, and that person. It is kept in `folder`."""
     people, rng = People(), np.random.default_rng(3)
-    person = people.person(rng, pose=0.1 * rng.normal(size=(55, 3)))
+    while True:  # The first in a loose shirt and trousers who fits the picture.
+        person = people.person(rng, pose=0.07 * rng.normal(size=(55, 3)))
+        ease = (person.dressed.vertices[: len(person.body)] - person.body)[
+            ~people.body.pinned
+        ].norm(dim=1)
+        if (
+            len(person.layers) == 1
+            and ease.median() > 0.015
+            and person.dressed.vertices.abs().max() < 0.97
+        ):
+            break
     torch.manual_seed(0)
     mlp, camera = topofast.nn.OccupancyMLP(), front_camera()
     features = torch.zeros(256, 256, 256).movedim(-1, 0)
-    path = folder / "field-1.pt"
+    path = folder / "field.pt"
     if not path.exists():
         points = np.vstack(
             [near_points(rng, person.dressed, 900_000), rng.uniform(-1, 1, (300_000, 3))]
@@ -47,10 +57,10 @@ def learned_person(folder):
         )
         # Every third pixel is learned, since few points would fall on each of 256 x 256.
         coarse = torch.nn.Parameter(
-            0.1 * torch.randn(1, 256, 86, 86).contiguous(memory_format=torch.channels_last)
+            0.01 * torch.randn(1, 256, 86, 86).contiguous(memory_format=torch.channels_last)
         )
         adam = torch.optim.Adam(
-            [{"params": [coarse], "lr": 0.03}, {"params": mlp.parameters()}], 1e-3
+            [{"params": [coarse], "lr": 0.01}, {"params": mlp.parameters()}], 1e-3
         )
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, 900)
         for _ in range(900):

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 import topofast
@@ -12,6 +15,19 @@ from benchmarks import scenes
 from topofast import Mesh, PixelAlignedField, Subdivision, Topology, losses, metrics
 from topofast.register import paper
 from topofast.register.target import Target
+
+
+def persons_surface(field):
+    """At 512^3, without the specks that float about a learned field."""
+    mesh = topofast.extract_surface(field, (-1, 1), 512)
+    ends = mesh.faces[:, [0, 1]].flatten().cpu(), mesh.faces[:, [1, 2]].flatten().cpu()
+    parts = connected_components(
+        coo_array((np.ones(len(ends[0])), ends), shape=2 * (len(mesh.vertices),))
+    )[1]
+    largest = torch.from_numpy(parts == np.bincount(parts).argmax()).to(mesh.faces.device)
+    return Mesh(
+        mesh.vertices[largest], (largest.cumsum(0) - 1)[mesh.faces[largest[mesh.faces[:, 0]]]]
+    )
 
 
 @dataclass
@@ -48,7 +64,7 @@ class Job:
 
     def by_chamfer(self, steps=200):
         """Marching cubes, coarse to fine, then Adam on Chamfer distance through k-d trees."""
-        surface = topofast.extract_surface(self.field, (-1, 1), 512).vertices
+        surface = persons_surface(self.field).vertices
         tree, free = KDTree(surface.cpu()), ~self.fixed
         some = surface[:: len(surface) // 15000]
         some = some[free[KDTree(self.mesh.vertices.cpu()).query(some.cpu())[1]]]
@@ -94,7 +110,7 @@ def jobs(learned):
     field, person, body = learned
     subdivision = Subdivision(body.topology)
     mesh, fixed = subdivision(Mesh(person.body, body.faces)), subdivision.mask(body.pinned)
-    topology, surface = Topology(mesh.faces), topofast.extract_surface(field, (-1, 1), 512)
+    topology, surface = Topology(mesh.faces), persons_surface(field)
     return cache(
         lambda device: Job(
             mesh.to(device), scenes.on(device, field), fixed.to(device), topology, surface

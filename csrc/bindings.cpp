@@ -116,11 +116,12 @@ PYBIND11_MODULE(TF_MODULE, module) {
       .def("cheb_conv",
            [](const Kernels& self, ContextTuple context, const CsrTuple& laplacian, Address x,
               Address weight, std::array<Size, 3> strides, Address bias, Address shortcut,
-              Address y, Address later_terms, bool keep_last, Size batch, std::array<int, 3> shape,
-              float slope) {
+              Address y, Address later_terms, bool keep_last, Address forward_x,
+              Address grad_weight, Size batch, std::array<int, 3> shape, float slope) {
              run(self, context, cheb_conv,
                  {from<Csr>(laplacian), x, weight, strides[0], strides[1], strides[2], bias,
-                  shortcut, y, later_terms, keep_last, batch, shape[0], shape[1], shape[2], slope});
+                  shortcut, y, later_terms, keep_last, forward_x, grad_weight, batch, shape[0],
+                  shape[1], shape[2], slope});
            })
       .def("resample",
            [](const Kernels& self, ContextTuple context, const CsrTuple& matrix, Address x,
@@ -128,12 +129,10 @@ PYBIND11_MODULE(TF_MODULE, module) {
              run(self, context, resample, {from<Csr>(matrix), x, nullptr, y, batch, channels, 1});
            })
       .def("laplacian",
-           [](const Kernels& self, ContextTuple context, const CsrTuple& matrix,
-              const CsrTuple& transpose, Address offsets, Address energy, Address gradient,
-              Size batch, int channels) {
+           [](const Kernels& self, ContextTuple context, const CsrTuple& neighbours,
+              Address offsets, Address energy, Address gradient, Size batch, int channels) {
              run(self, context, self.laplacian,
-                 {from<Csr>(matrix), from<Csr>(transpose), offsets, energy, gradient, batch,
-                  channels});
+                 {from<Csr>(neighbours), offsets, energy, gradient, batch, channels});
            })
       .def("solve",
            [](const Kernels& self, ContextTuple context, const CsrTuple& matrix,

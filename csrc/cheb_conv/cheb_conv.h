@@ -30,9 +30,14 @@ struct ChebConv {
   const float* shortcut;  // Like y, or null.
   float* y;               // (batch, vertices, out)
 
-  // T_1 and on, each like x. The last is written only with `keep_last`, for the weights' gradient.
+  // T_1 and on, each like x. The last is written only with `keep_last`.
   float* later_terms;
   bool keep_last;
+
+  // Backward, on backends with a gram kernel: grad_weight[k] += forward_x' T_k, while each tile of
+  // T_k is at hand. The others keep the last term, for a library product.
+  const float* forward_x;  // Like y, or null.
+  float* grad_weight;      // (terms, out, in)
 
   int64_t batch;
   int terms, in, out;

@@ -12,7 +12,11 @@ namespace topofast::cuda {
 namespace {
 
 __global__ void __launch_bounds__(kThreads) sparse_product_kernel(const SparseProduct product) {
-  gather_own_quad(product);
+  const int quads = ceil_div(product.channels, 4), channel = thread_in_grid() % quads * 4;
+  const int64_t row = thread_in_grid() / quads;
+  if (row >= product.batch * product.matrix.rows) return;
+  store(product.y + row * product.channels + channel, gather(product, row, channel),
+        product.channels - channel);
 }
 
 template <int kAcross, int kTiles>
@@ -100,7 +104,8 @@ void launch_cheb(const Context& context, const ChebConv& call, const void* packe
 }  // namespace
 
 void sparse_product(const Context& context, const SparseProduct& call) {
-  launch(context, sparse_product_kernel, ceil_div(quads_in(call), kThreads), kThreads, 0, call);
+  const int64_t quads = call.batch * call.matrix.rows * ceil_div(call.channels, 4);
+  launch(context, sparse_product_kernel, ceil_div(quads, kThreads), kThreads, 0, call);
 }
 
 void cheb_product(const Context& context, const ChebConv& call, const void* packed_terms) {

@@ -11,8 +11,10 @@
 // one that the linker keeps for all the others.
 #ifdef __CUDACC__
 #define TF_INLINE __host__ __device__ __forceinline__
+#define TF_UNROLL
 #else
 #define TF_INLINE inline __attribute__((always_inline))
+#define TF_UNROLL _Pragma("GCC unroll 16")
 #endif
 
 namespace topofast {

@@ -1,4 +1,4 @@
-// Rows of a sparse product, for the convolution, for pooling and for the regulariser.
+// Rows of a sparse product, for the convolution, for pooling and for the solve.
 #pragma once
 
 #include "cheb_conv/cheb_conv.h"
@@ -21,20 +21,6 @@ TF_DEVICE float4 gather(const SparseProduct& product, int64_t row, int channel) 
   float4 rest{};
   if (product.minus) rest = axpy(-1, load(product.minus + row * channels + channel, count), rest);
   return axpy(product.scale, sum, rest);
-}
-
-TF_INLINE int64_t quads_in(const SparseProduct& product) {
-  return product.batch * product.matrix.rows * ceil_div(product.channels, 4);
-}
-
-// Computes, stores and returns this thread's quad of the product, in a grid of one for each.
-TF_DEVICE float4 gather_own_quad(const SparseProduct& product) {
-  if (thread_in_grid() >= quads_in(product)) return {};
-  const int quads = ceil_div(product.channels, 4), channel = thread_in_grid() % quads * 4;
-  const int64_t row = thread_in_grid() / quads;
-  const float4 sum = gather(product, row, channel);
-  store(product.y + row * product.channels + channel, sum, product.channels - channel);
-  return sum;
 }
 
 }  // namespace topofast::cuda

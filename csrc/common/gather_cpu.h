@@ -1,4 +1,4 @@
-// Rows of a sparse product, for the convolution, for pooling and for the regulariser.
+// Rows of a sparse product, for the convolution, for pooling and for the solve.
 #pragma once
 
 #include "cheb_conv/cheb_conv.h"
@@ -19,6 +19,17 @@ TF_INLINE void for_each_row(const SparseProduct& product, int64_t first, int row
   }
 }
 
+// Most vertices of any triangle mesh have six neighbours, and need no loop.
+template <int kUsual = 6, class Body>
+TF_INLINE void for_each_entry(int64_t begin, int64_t end, Body body) {
+  if (end - begin == kUsual) {
+    TF_UNROLL
+    for (int i = 0; i < kUsual; ++i) body(begin + i);
+  } else {
+    for (int64_t entry = begin; entry < end; ++entry) body(entry);
+  }
+}
+
 // kVectors vectors of channels from `channel` on; with kPartial, one that may run past the last.
 template <int kVectors, bool kPartial>
 void gather_channels(const SparseProduct& product_, int64_t first, int rows, int channel,
@@ -28,13 +39,13 @@ void gather_channels(const SparseProduct& product_, int64_t first, int rows, int
   const int lanes = kPartial ? channels - channel : kLanes;
   for_each_row(product, first, rows, [&](int r, const float* x, int begin, int end) TF_LAMBDA {
     Vec sums[kVectors] = {};
-    for (int entry = begin; entry < end; ++entry) {
+    for_each_entry(begin, end, [&](int64_t entry) TF_LAMBDA {
       const float* neighbour = x + product.matrix.columns[entry] * channels + channel;
       TF_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         sums[v] += product.matrix.values[entry] * load(neighbour + v * kLanes, lanes);
       }
-    }
+    });
     TF_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       const int64_t at = r * channels + channel + v * kLanes;
@@ -51,13 +62,13 @@ void gather_narrow(const SparseProduct& product_, int64_t first, int rows, float
   const SparseProduct product = product_;
   for_each_row(product, first, rows, [&](int r, const float* x, int begin, int end) TF_LAMBDA {
     Quad sum{};
-    for (int entry = begin; entry < end; ++entry) {
+    for_each_entry<7>(begin, end, [&](int64_t entry) TF_LAMBDA {  // Mostly rows of a Laplacian.
       const float* neighbour = x + int64_t(product.matrix.columns[entry]) * kChannels;
       sum += product.matrix.values[entry] * load_quad<kChannels>(neighbour);
-    }
+    });
     sum *= product.scale;
     if (product.minus) sum -= load_quad<kChannels>(product.minus + (first + r) * kChannels);
-    __builtin_memcpy(target + r * kChannels, &sum, kChannels * sizeof(float));
+    store_quad<kChannels>(target + r * kChannels, sum);
   });
 }
 

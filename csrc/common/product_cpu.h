@@ -79,10 +79,15 @@ __attribute__((noinline)) void multiply_panel(int rows, int column, int vectors,
   const Factors factors = factors_;
   const Epilogue epilogue = epilogue_;
   // A narrow panel takes more rows, to have enough sums in flight to hide the FMA's latency.
-  constexpr int kRows = kVectors == 1 ? kStrip : kStrip / 2;
+  // Transposed, the rows are channels, which come in eights.
+  constexpr bool kEights = kVectors == 1 || (kTransposed && 9 * kVectors < kRegisters);
+  constexpr int kRows = kEights ? 8 : 16 * kVectors <= kRegisters ? kStrip : kStrip / 2;
   int row = 0;
   for (; row + kRows <= rows; row += kRows) {
     multiply_block<T, kTransposed, kRows, kVectors>(row, column, count, factors, epilogue);
+  }
+  for (; row + 4 <= rows; row += 4) {
+    multiply_block<T, kTransposed, 4, kVectors>(row, column, count, factors, epilogue);
   }
   for (; row < rows; ++row) {
     multiply_block<T, kTransposed, 1, kVectors>(row, column, count, factors, epilogue);

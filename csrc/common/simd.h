@@ -9,7 +9,6 @@
 
 #include "common/context.h"
 
-#define TF_UNROLL _Pragma("GCC unroll 16")
 #define TF_LAMBDA __attribute__((always_inline))
 
 namespace topofast::TF_BACKEND {
@@ -84,6 +83,11 @@ TF_INLINE Quad load_quad(const float* source) {
 #endif
   return Quad{source[0], kCount > 1 ? source[1] : 0, kCount > 2 ? source[2] : 0,
               kCount > 3 ? source[3] : 0};
+}
+
+template <int kCount>
+TF_INLINE void store_quad(float* target, Quad v) {
+  for (int i = 0; i < kCount; ++i) target[i] = v[i];
 }
 
 TF_INLINE float sum_lanes(Vec v) {

@@ -46,8 +46,14 @@ def as_mesh(mesh: Any, name: str = "mesh", batched: bool = False) -> Mesh:
 
 def area_vectors(vertices: Tensor, faces: Tensor) -> Tensor:
     """Each face's normal times twice its area, (..., F, 3)."""
-    a, b, c = (vertices.index_select(-2, corner) for corner in faces.T)
-    return torch.linalg.cross(b - a, c - a)
+    # With the coordinates first, the gathers and the arithmetic all run along long rows.
+    columns = vertices.mT.contiguous()
+    a, b, c = (
+        columns.gather(-1, corner.expand(*columns.shape[:-1], -1))
+        for corner in faces.T.contiguous()
+    )
+    (ux, uy, uz), (vx, vy, vz) = (b - a).unbind(-2), (c - a).unbind(-2)
+    return torch.stack([uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx], -1)
 
 
 def face_normals(vertices: Tensor, faces: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from topofast.errors import InputError
 from topofast.geometry.arrays import as_faces
 from topofast.ops import Sparse
+from topofast.reference.laplacian import MeshLaplacian
 
 MAX_VERTICES = 100_000_000
 
@@ -48,9 +49,8 @@ class Topology:
         self.edges = torch.from_numpy(np.stack([rows, columns], 1)[rows < columns])
 
         adjacency.data = -1 / np.sqrt(degree[rows].astype(np.float64) * degree[columns])
-        self.chebyshev = Sparse(adjacency)
-        adjacency.data = -1 / degree[rows]
-        self.laplacian = Sparse(adjacency + scipy.sparse.diags_array(1.0 * (degree > 0)))
+        self.chebyshev = Sparse(adjacency, symmetric=True)
+        self.laplacian = MeshLaplacian(self.chebyshev)
 
     def __repr__(self) -> str:
         return f"Topology({self.vertex_count} vertices, {len(self.faces)} faces)"

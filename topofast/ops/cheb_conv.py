@@ -78,6 +78,8 @@ def _convolve(
     shortcut: Tensor | None = None,
     slope: float = 1.0,
     keep_last: bool = False,
+    forward_x: Tensor | None = None,
+    grad_weight: Tensor | None = None,
 ) -> tuple[Tensor, Tensor | None]:
     """The result for a dense x, and the terms from T_1 on that were written out."""
     terms, _, out = weight.shape
@@ -97,6 +99,8 @@ def _convolve(
         y.data_ptr(),
         native.address(later_terms),
         keep_last,
+        native.address(forward_x),
+        native.address(grad_weight),
         x.shape[:-2].numel(),
         weight.shape,
         slope,
@@ -120,14 +124,17 @@ def _conv_backward_kernel(
     grad: Tensor, x: Tensor, weight: Tensor, transpose: Tensor, for_weight: bool
 ) -> tuple[Tensor, Tensor]:
     """Both gradients come from the terms of `grad`, so forward need keep none of its own."""
-    grad = native.dense(grad)
-    grad_x, later_terms = _convolve(grad, weight.mT, transpose, keep_last=for_weight)
-    grad_weight = weight.new_zeros(weight.shape)
-    if for_weight:
-        rows = native.dense(x).flatten(0, -2)
-        terms = (grad,) if later_terms is None else (grad, *later_terms)
-        for total, term in zip(grad_weight, terms, strict=True):
-            native.add_gram(total, rows, term.flatten(0, -2))
+    grad, grad_weight = native.dense(grad), weight.new_zeros(weight.shape)
+    if not for_weight or native.KERNELS[x.device.type].has_gram:
+        forward_x = native.dense(x) if for_weight else None
+        grad_x, _ = _convolve(
+            grad, weight.mT, transpose, forward_x=forward_x, grad_weight=grad_weight
+        )
+        return grad_x, grad_weight
+    grad_x, later_terms = _convolve(grad, weight.mT, transpose, keep_last=True)
+    terms = (grad,) if later_terms is None else (grad, *later_terms)
+    for total, term in zip(grad_weight, terms, strict=True):
+        native.add_gram(total, x.flatten(0, -2), term.flatten(0, -2))
     return grad_x, grad_weight
 
 

@@ -148,7 +148,7 @@ class Reconstructor:
             _require_surface(field, body, decoded)
         with stage("fitting"):
             fit = self._fitter.to_vertices(decoded, noise=0.01, steps=4)
-            fit = fit_to_field(self._fitter, fit, Target(field, decoded))
+            fit = fit_to_field(self._fitter, fit, Target(field, decoded), learned=True)
 
             # From the crop's frame to the result's.
             heights = body(fit.shape).vertices[:, 1]

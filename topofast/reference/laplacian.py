@@ -1,8 +1,28 @@
 """The smoothness term of Eq. 10."""
 
+import numpy as np
+import scipy.sparse
 from torch import Tensor
 
 from topofast.reference.sparse import Sparse, product
+
+
+class MeshLaplacian(Sparse):
+    """L = I - D^-1 A: a vertex minus the mean of its neighbours. An isolated one has a zero row.
+
+    Args:
+        neighbours: square, with a symmetric pattern and nothing on its diagonal. Only where its
+            entries are matters.
+    """
+
+    def __init__(self, neighbours: Sparse) -> None:
+        self.neighbours, means = neighbours, neighbours.scipy.copy()
+        degree = np.diff(means.indptr)
+        means.data = 1 / np.repeat(degree, degree)
+        super().__init__(scipy.sparse.diags_array(1.0 * (degree > 0), format="csr") - means)
+
+    def __reduce__(self) -> tuple[type, tuple[Sparse]]:
+        return MeshLaplacian, (self.neighbours,)
 
 
 def laplacian(offsets: Tensor, operator: Sparse) -> tuple[Tensor, Tensor]:

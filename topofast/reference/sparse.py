@@ -18,12 +18,17 @@ class Sparse:
 
     Kernels trust its indices, so this constructor is the one place that checks them.
 
+    Args:
+        symmetric: the caller's word that it is, which saves making the transpose.
+
     Attributes:
         scipy: the matrix itself, in float64.
         T: its transpose.
     """
 
-    def __init__(self, matrix: scipy.sparse.sparray, _transpose: "Sparse | None" = None) -> None:
+    def __init__(
+        self, matrix: scipy.sparse.sparray, symmetric: bool = False, _of: "Sparse | None" = None
+    ) -> None:
         try:
             self.scipy = scipy.sparse.csr_array(matrix, dtype=np.float64, copy=True)
             self.scipy.check_format(full_check=True)
@@ -39,7 +44,7 @@ class Sparse:
         with torch.inference_mode(False):
             self._words = {"cpu": torch.from_numpy(words)}
         self._torch: dict[tuple[torch.device, torch.dtype], Tensor] = {}
-        self.T: Sparse = _transpose or Sparse(self.scipy.T, self)
+        self.T: Sparse = self if symmetric else _of or Sparse(self.scipy.T, _of=self)
 
     def __reduce__(self) -> tuple[type, tuple[scipy.sparse.sparray]]:
         return Sparse, (self.scipy,)

@@ -101,7 +101,7 @@ def register(
             else:
                 vertices, finder = _finder(one, Mesh(batch[i], mesh.faces))
                 first = None if starts is None else starts[i].to(vertices)
-                found = search.optimise(vertices, plan, finder, first, reach)
+                found = search.optimise(vertices, areas[i].to(vertices), plan, finder, first, reach)
             offsets[i, free], residual[i, free] = (part.to(batch) for part in found)
 
         diagonals = (batch.amax(1) - batch.amin(1)).norm(dim=1, keepdim=True)

@@ -13,7 +13,7 @@ from topofast.register.crossings import FieldFinder
 from topofast.register.target import Target
 
 #: The usual way from skin to the outside of clothes, in metres.
-EASE = 0.006
+EASE = 0.012
 #: Opposite normals count as this much distance, in metres, when points are matched.
 _FACING = 0.08
 
@@ -23,20 +23,28 @@ def _under_clothes(gaps: Tensor, looseness: float) -> Tensor:
     return (1 + (gaps / looseness) ** 2) ** -1 * torch.where(gaps < 0, 2.0, 1.0)
 
 
-def fit_to_field(fitter: Fitter, fit: BodyFit, field: Target, steps: int = 6) -> BodyFit:
-    """Improves a fit that is already within about 8 cm of the field's surface."""
-    rows = torch.arange(len(fitter.samples))
+def fit_to_field(fitter: Fitter, fit: BodyFit, field: Target, learned: bool = False) -> BodyFit:
+    """Improves a fit that is already within about 8 cm of the field's surface.
+
+    A field that was `learned` from a photo knows little more than the fit does, and nothing of the
+    face and hands, so the fit then also holds on to where it started.
+    """
+    rows, start = torch.arange(len(fitter.samples)), fitter.surface(fit)[0]
+    trusted = ~(fitter.body.uncovered.cpu()[fitter.samples] & learned)
+    steps, noise, hold = (4, 0.03, 0.4) if learned else (8, 0.012, 0.0)
     find = FieldFinder(field, field.axis.expand(len(rows), 3))
-    for step in range(steps):
+    for _ in range(steps):
         points, normals = fitter.surface(fit)
         on_device = rows.to(field.axis.device), points.to(field.axis), normals.to(field.axis)
         gaps = find(*on_device, 0.09 * fit.scale, 4).to(points) / fit.scale - EASE
-        found = rows[~gaps.isnan()]
-        targets = points + normals * (gaps * fit.scale)[:, None]
-        weights = _under_clothes(gaps, 0.04 if 2 * step < steps else 0.02)
-        fit = fitter.step(
-            fit, Matches(found, targets[found], weights[found], normals[found]), 0.012, 100
+        weights = _under_clothes(gaps, 0.025).nan_to_num() * trusted
+        matches = Matches(
+            rows.repeat(2),
+            torch.cat([points + normals * (gaps.nan_to_num() * fit.scale)[:, None], start]),
+            torch.cat([weights, torch.full_like(weights, hold)]),
+            torch.cat([normals, 0 * normals]),
         )
+        fit = fitter.step(fit, matches, noise, damping=100)
     return fit
 
 

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from topofast import ops
-from topofast.geometry.mesh import area_vectors, spread_by_weight, sum_at_vertices, vertex_areas
+from topofast.geometry.mesh import area_vectors, spread_by_weight, sum_at_vertices
 from topofast.geometry.topology import Topology
 from topofast.register.crossings import Finder
 from topofast.register.patches import Patches
@@ -61,7 +61,7 @@ class Plan:
     def __init__(self, topology: Topology, fixed: Tensor) -> None:
         self.free = (~fixed).nonzero()[:, 0]
         faces = topology.faces.to(fixed.device)
-        self.all_faces, self.faces = faces, faces[~fixed[faces].all(1)]
+        self.faces = faces[~fixed[faces].all(1)].T.contiguous().T  # Read a corner at a time.
         # The rows of fixed neighbours stay in, which makes the seam smooth and not just closed.
         free = self.free.cpu().numpy()
         columns = topology.laplacian.T.scipy[free].T.tocsr()
@@ -70,10 +70,15 @@ class Plan:
 
 
 def optimise(
-    vertices: Tensor, plan: Plan, find: Finder, start: Tensor | None, reach: float | None
+    vertices: Tensor,
+    areas: Tensor,
+    plan: Plan,
+    find: Finder,
+    start: Tensor | None,
+    reach: float | None,
 ) -> tuple[Tensor, Tensor]:
     """Offsets (F, 3) of the free vertices, and how far (F,) each ends from the surface."""
-    fit = _Fit(vertices, plan, start)
+    fit = _Fit(vertices, areas, plan, start)
     first = ROUNDS[0].reach * fit.size if reach is None else reach
     for settings in ROUNDS:
         this_reach = first if settings is ROUNDS[0] else min(first, settings.reach * fit.size)
@@ -95,10 +100,9 @@ def optimise(
 
 
 class _Fit:
-    def __init__(self, vertices: Tensor, plan: Plan, start: Tensor | None) -> None:
+    def __init__(self, vertices: Tensor, areas: Tensor, plan: Plan, start: Tensor | None) -> None:
         self.rest, self.plan = vertices, plan
         self.offsets = torch.zeros_like(vertices[plan.free]) if start is None else start
-        areas = vertex_areas(vertices, plan.all_faces)
         self.size = float(areas.sum().sqrt())
         self.landmarks = spread_by_weight(areas, _LANDMARKS)[0]
         areas = areas[plan.free]
