@@ -60,7 +60,7 @@ def test_a_field_draws_a_body_in(body):
 
     def distance(points):
         arrays = points.double().numpy(), mesh.vertices.double().numpy(), mesh.faces.numpy()
-        return igl.signed_distance(*arrays)[0] - 0.012
+        return igl.signed_distance(*arrays)[0] - 0.008
 
     start = replace(
         truth, pose=truth.pose + 0.025 * torch.randn(55, 3), translation=torch.full((3,), 0.015)

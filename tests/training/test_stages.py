@@ -47,10 +47,9 @@ def test_a_narrowed_paper_model_overfits_in_field_and_mesh(body, tmp_path):
 
     first, last = train("normals", 60, 5e-3)
     assert last["loss"] < first["loss"] / 2
-    train("autoencoder", 150, 3e-3)
-    first, last = train("joint", 250, 4e-3)
+    train("autoencoder", 220, 6e-3)
+    first, last = train("joint", 200, 4e-3)
     from_mean = 1e3 * (bodies - bodies.mean(0)).norm(dim=-1).mean()
-    print(first, last, from_mean)
     assert last["mm"] < from_mean / 8
     assert first["accuracy"] < 0.7 < 0.9 < last["accuracy"]
 

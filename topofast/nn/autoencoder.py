@@ -51,6 +51,10 @@ class MeshAutoencoder(nn.Module):
         self.narrow = ChebConv(widths[-1], config.code, terms=1)
         self.to_latent = nn.Linear(coded, config.latent)
         self.from_latent = nn.Linear(config.latent, coded)
+        # Random weights here would start as noise on every vertex, which the edge losses punish
+        # so hard that the decoder's first lesson is to ignore the latent.
+        nn.init.zeros_(self.from_latent.weight)
+        nn.init.zeros_(self.from_latent.bias)
         self.widen = ChebConv(config.code, widths[-1], terms=1)
         self.up = nn.ModuleList(
             ResidualBlock(before, width, bottleneck=True)

@@ -25,7 +25,9 @@ from topofast.register.body import ScanFitter
 #: The area that shows of a dressed adult, in square metres. Scans are scaled to it while at work.
 OUTER_AREA = 1.85
 #: A body that misses by more than this, in metres, does not explain the scan.
-WORST_ERROR = 0.045
+WORST_ERROR = 0.052
+#: What each unit of a fit's strain adds to that. Twisted enough, a body will hug a barrel.
+_STRAIN_TO_RANK, _STRAIN_TO_REFUSE = 2e-5, 2e-4
 _QUICK, _THOROUGH = (0.15, 0.1, 0.07, 0.05, 0.04), (0.06, 0.05, 0.04, 0.03, 0.03, 0.02, 0.02, 0.015)
 
 
@@ -84,6 +86,7 @@ def register_scan(
     return ScanRegistration(fit, fit.mesh(body), Registration(mesh, offsets, residual, True))
 
 
+@torch.no_grad()
 def fit_scan(
     scan: Mesh, body: Body, init: Any, backbone: PathLike | None = None
 ) -> tuple[BodyFit, Scene, float, Tensor]:
@@ -92,15 +95,15 @@ def fit_scan(
     fitter = ScanFitter(Fitter(body), scene)
     guesses = _from_views(fitter, scene, backbone) if init is None else _from_known(fitter, init)
 
-    def cost(fit: BodyFit) -> float:
-        return fitter.error(fit) + 2e-5 * fitter.fitter.strain(fit)
+    def cost(fit: BodyFit, strain: float = _STRAIN_TO_RANK) -> float:
+        return fitter.error(fit) + strain * fitter.fitter.strain(fit)
 
     guesses = sorted((fitter.refine(guess, _QUICK) for guess in guesses), key=cost)
     fit = min((fitter.refine(guess, _THOROUGH) for guess in guesses[:2]), key=cost)
-    if not (error := fitter.error(fit)) < WORST_ERROR:
+    if not cost(fit, _STRAIN_TO_REFUSE) < WORST_ERROR:
         raise ReconstructionError(
-            f"the scan does not look like one whole person: the best body misses it by "
-            f"{100 * error:.0f} cm. Remove the floor and other objects, if it has any"
+            "the scan does not look like one whole person: no likely body comes near it. "
+            "Remove the floor and other objects, if it has any"
         )
     return fit, scene, unit, centre
 
@@ -188,7 +191,7 @@ def _from_known(fitter: ScanFitter, init: Any) -> list[BodyFit]:
         scale=float(fitter.points.var(0).sum() / fitter.fitter.surface(known)[0].var(0).sum())
         ** 0.5,
     )
-    if fitter.error(known := fitter.centred(known)) < WORST_ERROR / 2:
+    if fitter.error(known := fitter.centred(known)) < 0.02:
         return [known]
     # The parameters are in another frame than the scan. Principal axes give four ways to align.
     ours, theirs = (

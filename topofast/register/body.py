@@ -12,8 +12,8 @@ from topofast.geometry.raycast import Scene
 from topofast.register.crossings import FieldFinder
 from topofast.register.target import Target
 
-#: The usual way from skin to the outside of clothes, in metres.
-EASE = 0.012
+#: The usual way from skin to the outside of clothes, in metres. The face and hands have none.
+EASE = 0.01
 #: Opposite normals count as this much distance, in metres, when points are matched.
 _FACING = 0.08
 
@@ -30,13 +30,14 @@ def fit_to_field(fitter: Fitter, fit: BodyFit, field: Target, learned: bool = Fa
     face and hands, so the fit then also holds on to where it started.
     """
     rows, start = torch.arange(len(fitter.samples)), fitter.surface(fit)[0]
-    trusted = ~(fitter.body.uncovered.cpu()[fitter.samples] & learned)
+    bare = fitter.body.uncovered.cpu()[fitter.samples]
+    trusted = ~(bare & learned)
     steps, noise, hold = (4, 0.03, 0.4) if learned else (8, 0.012, 0.0)
     find = FieldFinder(field, field.axis.expand(len(rows), 3))
     for _ in range(steps):
         points, normals = fitter.surface(fit)
         on_device = rows.to(field.axis.device), points.to(field.axis), normals.to(field.axis)
-        gaps = find(*on_device, 0.09 * fit.scale, 4).to(points) / fit.scale - EASE
+        gaps = find(*on_device, 0.09 * fit.scale, 4).to(points) / fit.scale - EASE * ~bare
         weights = _under_clothes(gaps, 0.025).nan_to_num() * trusted
         matches = Matches(
             rows.repeat(2),
@@ -56,6 +57,7 @@ class ScanFitter:
         points, normals, _ = scene.outer_points(8000)
         self.points, self.normals = torch.from_numpy(points), torch.from_numpy(normals)
         self._tree = KDTree(_oriented(self.points, self.normals))
+        self._ease = EASE * ~fitter.body.uncovered.cpu()[fitter.samples]
         self._some = slice(None, None, max(len(points) // 1200, 1))
 
     def centred(self, fit: BodyFit) -> BodyFit:
@@ -67,9 +69,9 @@ class ScanFitter:
         for loose in looseness:
             rows, matched, offsets = self._match(fit)
             normals = self.normals[matched]
-            gaps = (offsets * normals).sum(1) - EASE
+            gaps = (offsets * normals).sum(1) - self._ease[rows]
             weights = _under_clothes(offsets.norm(dim=1).copysign(gaps), loose)
-            targets = self.points[matched] - EASE * normals
+            targets = self.points[matched] - self._ease[rows, None] * normals
             fit = self.fitter.step(
                 fit, Matches(rows, targets, weights, normals), max(loose / 3, 0.012)
             )
@@ -77,11 +79,11 @@ class ScanFitter:
 
     def error(self, fit: BodyFit) -> float:
         """About the root mean square distance between body and scan, in metres."""
-        _, matched, offsets = self._match(fit)
+        rows, matched, offsets = self._match(fit)
         along = (offsets * self.normals[matched]).sum(1)
         # Samples are centimetres apart, which is no error of the fit.
         across = ((offsets.square().sum(1) - along**2).clamp(min=0).sqrt() - 0.025).clamp(min=0)
-        return float(((along - EASE) ** 2 + across**2).clamp(max=0.12**2).mean().sqrt())
+        return float(((along - self._ease[rows]) ** 2 + across**2).clamp(max=0.12**2).mean().sqrt())
 
     def _match(self, fit: BodyFit) -> tuple[Tensor, Tensor, Tensor]:
         """Pairs of a body sample and a scan point, and the way (M, 3) from one to the other."""
