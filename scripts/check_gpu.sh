@@ -11,7 +11,7 @@ if [ "${1:-}" = --fetch ]; then
   # Only what the ops, their tests and their benchmarks import, beside torch, numpy and scipy.
   exec python3 -m pip download --quiet --dest wheels --only-binary :all: --python-version "$2" --no-deps \
     setuptools pybind11 ninja pytest pluggy iniconfig packaging pygments pytest-benchmark py-cpuinfo2 \
-    trimesh smplx
+    trimesh smplx libigl embreex
 fi
 
 out=$(realpath -m "${1:-build/gpu}")

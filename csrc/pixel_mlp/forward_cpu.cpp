@@ -34,6 +34,15 @@ struct Layout {
   int64_t activations() const { return input + sides[0] + sides[1]; }
 };
 
+// A corner is too short a run for the hardware to see it coming.
+TF_INLINE void prefetch(const Query& query, const Footprint& at, int channels) {
+  for (int i = 0; i < 4; ++i) {
+    for (int c = 0; c < channels && at.has(query, i); c += 16) {
+      __builtin_prefetch(at.features(query, i) + c * query.channel_stride);
+    }
+  }
+}
+
 template <class T>
 void sample(const Query& query, const Footprint& at, int channels, T* target) {
   static const float kNothing = 0;
@@ -113,14 +122,13 @@ class Tile {
       depths_[p] = at_[p].depth * mlp_.depth_scale;
       pixels_ += p == 0 || !at_[p].same_pixel(at_[p - 1]);
       pixel_of_[p] = pixels_ - 1;
-      for (int i = 0; i < 4; ++i) {
-        if (at_[p].has(query, i)) __builtin_prefetch(at_[p].features(query, i));
-      }
+      prefetch(query, at_[p], 1);
     }
     // Sharing costs a pass through memory, and the tape wants every point's own row.
     if (mlp_.input || 4 * pixels_ > 3 * points_) pixels_ = points_;
     for (int p = 0, row = 0; p < points_; ++p) {
       if (pixels_ < points_ && pixel_of_[p] < row) continue;
+      if (p + 2 < points_) prefetch(query, at_[p + 2], mlp_.channels);
       sample(query, at_[p], mlp_.channels, input[row++]);
     }
     if (!mlp_.input) return;

@@ -6,7 +6,7 @@ import roma
 import torch
 
 from topofast import BodyFit, InputError, SignedDistance, fit_body
-from topofast.body.fitting import Fitter, relaxed_pose
+from topofast.body.fitting import _CURLS, Fitter, relaxed_pose
 from topofast.training.people.poses import Poses
 
 
@@ -23,14 +23,15 @@ def test_the_jacobian_matches_finite_differences(body):
     torch.testing.assert_close(points, fit.mesh(body).vertices[fitter.samples])
 
     def moved(change):
-        turn, grow, shift, swell = change.split([66, 16, 3, 1])
+        turn, grow, shift, swell, curl = change.split([66, 16, 3, 1, 2])
         pose = fit.pose + torch.nn.functional.pad(turn.view(22, 3), (0, 0, 0, 33))
+        pose += torch.tensordot(curl, _CURLS, 1)
         scale = fit.scale * float(swell.exp())
         return fitter.surface(
             BodyFit(fit.shape + grow, pose, scale, fit.translation + fit.scale * shift)
         )[0]
 
-    for change in 0.003 * torch.randn(4, 86):
+    for change in 0.003 * torch.randn(4, 88):
         torch.testing.assert_close(
             (moved(change) - moved(-change)) / 2, jacobian @ change, atol=3e-5, rtol=0
         )

@@ -53,6 +53,16 @@ def test_known_parameters_need_no_network(subject, body, angles, tmp_path):
     assert_fits(result, Mesh(scan.vertices, scan.faces), person.body @ turn.T, body)
 
 
+def test_loose_shells_are_ignored(subject, body):
+    person, _ = subject
+    scan = trimesh.Trimesh(person.dressed.vertices, person.dressed.faces, process=False)
+    for place in ((3, 0, 0), (0, -1.6, 0.5), (0.7, 0.9, -0.6)):
+        scan += trimesh.creation.icosphere(2, 0.06).apply_translation(place)
+    with torch.autocast("cpu"):
+        result = register_scan(scan)
+    assert_fits(result, person.dressed, person.body, body)
+
+
 def test_a_body_is_found_in_a_field(subject, body):
     from topofast.training.people.generator import occupancy
 

@@ -165,6 +165,25 @@ def test_a_sequence_starts_from_its_last_frame_for_less():
     assert counts[1] < 0.8 * counts[0]
 
 
+def test_a_triangle_soup_wound_inward_is_not_torn():
+    whole = ball(subdivisions=3)
+    corners = whole.faces.flip(1).flatten()
+    fixed = whole.vertices[:, 1] > 0.4
+    soup = Mesh(whole.vertices[corners], torch.arange(len(corners)).view(-1, 3))
+    fit = register(soup, SignedDistance(egg), fixed=fixed[corners])
+    assert trimesh.Trimesh(fit.mesh.vertices, fit.mesh.faces).is_watertight
+    assert torch.equal(fit.mesh.faces, soup.faces)
+    assert not fit.offsets[fixed[corners]].any()
+    assert egg(fit.mesh.vertices[~fixed[corners]]).abs().mean() < 3e-4
+
+
+def test_scattered_pins_do_not_hold_a_coarse_mesh_back():
+    mesh = ball(subdivisions=3)
+    fixed = torch.rand(len(mesh.vertices)) < 0.3
+    fit = register(mesh, SignedDistance(lambda p: p.norm(dim=1) - 0.52), fixed=fixed)
+    assert (fit.mesh.vertices[~fixed].norm(dim=1) - 0.52).abs().max() < 5e-4
+
+
 def test_an_awkward_mesh_gives_finite_offsets():
     faces = oracles.awkward_faces()
     vertices = 0.5 * torch.nn.functional.normalize(torch.randn(int(faces.max()) + 3, 3), dim=1)

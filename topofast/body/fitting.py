@@ -1,7 +1,7 @@
 """Pose and shape from points that a body's vertices should be near, by Gauss-Newton.
 
 The Jacobian is written out, for a sample of the vertices, so a step takes a few milliseconds.
-Fingers, jaw and eyes are not fitted. All of it runs on the CPU.
+A hand's fingers curl as one; thumbs, jaw and eyes are not fitted. All of it runs on the CPU.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from topofast.body.model import Body, joint_transforms, skin
-from topofast.body.skeleton import FINGERS, JOINT, JOINTS, PARENTS, below
+from topofast.body.skeleton import FINGERS, JOINT, JOINTS, PARENTS, SIDES, below
 from topofast.geometry.mesh import Mesh, spread_by_weight, vertex_areas, vertex_normals
 
 POSED = 22  # The joints up to the wrists.
@@ -33,6 +33,7 @@ _SPREADS = {
     "wrist": (0.7, 0.3, 0.4),
 }
 _SPINE = (0.25, 0.15, 0.15)
+_USUAL_CURL, _CURL_SPREAD = 0.25, 0.3
 
 
 @dataclass(frozen=True)
@@ -76,12 +77,20 @@ class Matches:
     normals: Tensor | None = None
 
 
+def _curls() -> Tensor:
+    """For each hand, the change of pose (2, 55, 3) that bends every finger joint by a radian."""
+    curls = torch.zeros(2, len(JOINTS), 3)
+    for curl, side, sign in zip(curls, SIDES, (-1, 1), strict=True):
+        curl[[JOINT[f"{side}_{finger}{n}"] for finger in FINGERS[:4] for n in (1, 2, 3)], 2] = sign
+    return curls
+
+
+_CURLS = _curls()
+
+
 def relaxed_pose() -> Tensor:
     """A T-pose with the fingers a little curled."""
-    pose = torch.zeros(len(JOINTS), 3)
-    for side, curl in (("left", -0.25), ("right", 0.25)):
-        pose[[JOINT[f"{side}_{finger}{n}"] for finger in FINGERS[:4] for n in (1, 2, 3)], 2] = curl
-    return pose
+    return _USUAL_CURL * _CURLS.sum(0)
 
 
 class Fitter:
@@ -103,12 +112,18 @@ class Fitter:
         self._rest = basis(body.template[self.samples], body.shape_directions[self.samples])
         self._joints = basis(body.joint_template, body.joint_directions)
         self.mean_shape = torch.zeros(len(self._rest) - 1)
-        self._below = torch.zeros(POSED, len(JOINTS))
-        for joint in range(POSED):
-            self._below[joint, below(JOINTS[joint])] = 1
+        self._below = torch.zeros(len(JOINTS), len(JOINTS))
+        for joint, name in enumerate(JOINTS):
+            self._below[joint, below(name)] = 1
+        self._hanging = self._below @ self.weights.T  # (55, N): the share of a sample below a joint
         spreads = [_SPREADS.get(name.rpartition("_")[2], _SPINE) for name in JOINTS[:POSED]]
         self._prior = torch.cat(
-            [torch.tensor(spreads).flatten() ** -2, torch.ones(len(self._rest) - 1), torch.zeros(4)]
+            [
+                torch.tensor(spreads).flatten() ** -2,
+                torch.ones(len(self._rest) - 1),
+                torch.zeros(4),
+                torch.full((2,), _CURL_SPREAD**-2),
+            ]
         )
 
     def surface(self, fit: BodyFit) -> tuple[Tensor, Tensor]:
@@ -137,10 +152,9 @@ class Fitter:
         points = vertices.detach().cpu().float()[self.samples]
 
         # Each part's own best rotation, which needs no first guess.
-        shares = self.weights @ self._below.T
-        for joint in range(1, POSED):
-            shares[:, PARENTS[joint]] -= self.weights @ self._below[joint]
-        shares = shares.T.clamp(min=0)[..., None] ** 2 + 1e-9
+        hanging = self._hanging[:POSED]
+        shares = hanging.index_add(0, torch.tensor(PARENTS[1:POSED]), hanging[1:], alpha=-1)
+        shares = shares.clamp(min=0)[..., None] ** 2 + 1e-9
         rest, found = (
             x - (shares * x).sum(1, True) / shares.sum(1, True) for x in (self._rest[0], points)
         )
@@ -183,14 +197,14 @@ class Fitter:
         change = torch.linalg.solve(
             system, (flat.T @ pulls.flatten() - self._prior * _parameters(fit)).double()
         ).float()
-        turn, grow, shift, swell = change.split([3 * POSED, len(fit.shape), 3, 1])
-        pose = fit.pose.clone()
+        turn, grow, shift, swell, curl = change.split([3 * POSED, len(fit.shape), 3, 1, 2])
+        pose = fit.pose + torch.tensordot(curl, _CURLS, 1)
         pose[:POSED] += turn.view(POSED, 3)
         scale = fit.scale * float(swell.clamp(-0.3, 0.3).exp())
         return BodyFit(fit.shape + grow, pose, scale, fit.translation + fit.scale * shift)
 
     def _linearise(self, fit: BodyFit) -> tuple[Tensor, Tensor]:
-        """The samples (N, 3), and derivatives (N, 3, P) by pose, shape, shift and log scale."""
+        """Samples (N, 3), and derivatives (N, 3, P) by pose, shape, shift, log scale and curl."""
         mix = torch.cat([torch.ones(1), fit.shape])
         rotations = roma.rotvec_to_rotmat(fit.pose).expand(len(mix), -1, -1, -1)
         # Given the rotations, skinning is linear in the shape: pose each direction as if a body.
@@ -202,29 +216,22 @@ class Fitter:
 
         # Turning a joint swings, about it, the share of a vertex that hangs from it.
         carried = (rest @ turns.mT + shifts[:, None]) * self.weights.T[..., None]
-        pivots = ((turns @ joints[..., None])[..., 0] + shifts)[:POSED, None]
-        arms = (
-            torch.tensordot(self._below, carried, 1)
-            - (self._below @ self.weights.T)[..., None] * pivots
-        )
-        parents = torch.cat([torch.eye(3)[None], turns[list(PARENTS[1:POSED])]])
-        swings = _cross_matrices(
-            (parents @ _left_jacobian(fit.pose[:POSED])).mT
-        )  # (joint, angle, 3, 3)
-        by_pose = (
-            (arms @ swings.flatten(1, 2).mT).unflatten(2, (3, 3)).permute(1, 3, 0, 2).flatten(2)
-        )
-        parts = (
-            by_pose,
-            posed[1:].permute(1, 2, 0),
-            torch.eye(3).expand(len(points), 3, 3),
-            points[..., None],
-        )
+        pivots = (turns @ joints[..., None])[..., 0] + shifts
+        arms = torch.tensordot(self._below, carried, 1) - self._hanging[..., None] * pivots[:, None]
+        parents = torch.cat([torch.eye(3)[None], turns[list(PARENTS[1:])]])
+        axes = (parents @ _left_jacobian(fit.pose)).mT  # (joint, angle, 3)
+        swings = _cross_matrices(axes[:POSED]).flatten(1, 2)
+        by_pose = (arms[:POSED] @ swings.mT).unflatten(2, (3, 3)).permute(1, 3, 0, 2).flatten(2)
+        bends = _cross_matrices(torch.einsum("hja,jad->hjd", _CURLS, axes))
+        by_curl = torch.einsum("hjde,jne->ndh", bends, arms)
+        by_shift = torch.eye(3).expand(len(points), 3, 3)
+        parts = by_pose, posed[1:].permute(1, 2, 0), by_shift, points[..., None], by_curl
         return fit.scale * points + fit.translation, fit.scale * torch.cat(parts, 2)
 
 
 def _parameters(fit: BodyFit) -> Tensor:
-    return torch.cat([fit.pose[:POSED].flatten(), fit.shape, torch.zeros(4)])
+    curls = (_CURLS * fit.pose).sum((1, 2)) / _CURLS.abs().sum((1, 2)) - _USUAL_CURL
+    return torch.cat([fit.pose[:POSED].flatten(), fit.shape, torch.zeros(4), curls])
 
 
 def _cross_matrices(vectors: Tensor) -> Tensor:

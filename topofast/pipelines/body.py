@@ -1,5 +1,6 @@
 """`fit_body`: pose and shape from whatever there is."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from topofast.register.target import Target
 
 
 @torch.no_grad()
+@torch.autocast("cpu", enabled=False)
 def fit_body(
     body: Body, target: Any, init: Any = None, *, bounds: tuple[Any, Any] = (-1.0, 1.0)
 ) -> BodyFit:
@@ -28,7 +30,8 @@ def fit_body(
         bounds: where a field's person is, if there is no `init`.
     """
     if callable(target) and isinstance(init, BodyFit):
-        return fit_to_field(Fitter(body), init, Target(target, body.template))
+        start = replace(init, translation=init.translation.cpu().float())
+        return fit_to_field(Fitter(body), start, Target(target, body.template))
     if callable(target):
         target = extract_surface(target, bounds, 160)
         if len(target.faces) == 0:

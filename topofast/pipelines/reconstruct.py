@@ -135,7 +135,9 @@ class Reconstructor:
             if on_stage:
                 on_stage(name)
             start = time.perf_counter()
-            yield
+            # A body in half precision would be millimetres out, and its fit would not converge.
+            with torch.autocast(self.device.type, enabled=False):
+                yield
             if self.device.type == "cuda":
                 torch.cuda.synchronize(self.device)
             timings[name] = time.perf_counter() - start

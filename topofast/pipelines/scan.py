@@ -56,6 +56,7 @@ class ScanRegistration:
 
 
 @torch.no_grad()
+@torch.autocast("cpu", enabled=False)
 def register_scan(
     scan: Any, body: Body | None = None, init: Any = None, *, backbone: PathLike | None = None
 ) -> ScanRegistration:
@@ -87,6 +88,7 @@ def register_scan(
 
 
 @torch.no_grad()
+@torch.autocast("cpu", enabled=False)
 def fit_scan(
     scan: Mesh, body: Body, init: Any, backbone: PathLike | None = None
 ) -> tuple[BodyFit, Scene, float, Tensor]:
@@ -186,18 +188,12 @@ def _from_known(fitter: ScanFitter, init: Any) -> list[BodyFit]:
     if pose.ndim != 2:
         raise InputError(f"init must be one body, not a batch of poses {tuple(pose.shape)}")
     known = BodyFit(shape[: len(fitter.fitter.mean_shape)], pose, 1.0, origin)
-    known = replace(
-        known,
-        scale=float(fitter.points.var(0).sum() / fitter.fitter.surface(known)[0].var(0).sum())
-        ** 0.5,
-    )
+    samples = fitter.fitter.surface(known)[0]
+    known = replace(known, scale=float(fitter.points.var(0).sum() / samples.var(0).sum()) ** 0.5)
     if fitter.error(known := fitter.centred(known)) < 0.02:
         return [known]
-    # The parameters are in another frame than the scan. Principal axes give four ways to align.
-    ours, theirs = (
-        torch.linalg.eigh(x.T.cov()).eigenvectors
-        for x in (fitter.fitter.surface(known)[0], fitter.points)
-    )
+    # The parameters are in another frame than the scan. Try each way to align their axes.
+    ours, theirs = (torch.linalg.eigh(x.T.cov()).eigenvectors for x in (samples, fitter.points))
     ours, theirs = ours * torch.linalg.det(ours), theirs * torch.linalg.det(theirs)
     turns = [
         theirs @ torch.from_numpy(turn).float() @ ours.T

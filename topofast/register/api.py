@@ -18,10 +18,11 @@ from topofast.nn.field import PixelAlignedField
 from topofast.ops.checks import check_shape
 from topofast.register import paper, search
 from topofast.register.crossings import FieldFinder, Finder
+from topofast.register.source import weld, wound_outward
 from topofast.register.target import Target
 
-#: A fit has converged if most of its free area lies within this share of the mesh's diagonal.
-TOLERANCE = 0.005
+#: A fit converged if most of its free area is within this share of the root of its whole area.
+TOLERANCE = 0.008
 #: How much must. Moving along one axis cannot bring the sides of a body to the surface.
 _QUORUM = {"search": 0.75, "paper": 0.5}
 
@@ -58,7 +59,7 @@ def register(
     """Moves the vertices of a mesh onto a surface that it already lies near.
 
     Args:
-        mesh: a `Mesh` or a `trimesh.Trimesh`, wound outward. Vertices (B, V, 3) are a batch.
+        mesh: a `Mesh` or a `trimesh.Trimesh`. Vertices (B, V, 3) are a batch.
         target: a `PixelAlignedField`, a `SignedDistance`, a function from points (N, 3) to
             occupancy, or a scan as a `Mesh`. For a batch: one of these for all, a list of them, or
             a batched `PixelAlignedField`.
@@ -82,37 +83,44 @@ def register(
     with torch.inference_mode(False), torch.no_grad():
         mesh = as_mesh(mesh, batched=True)
         mesh, fixed = Mesh(mesh.vertices.clone(), mesh.faces.clone()), _mask(fixed, mesh)
-        topology = Topology(mesh.faces, len(fixed))
         if subdivide:
-            subdivision = Subdivision(topology)
+            subdivision = Subdivision(Topology(mesh.faces, len(fixed)))
             mesh, fixed = subdivision(mesh), subdivision.mask(fixed)
-            topology = Topology(mesh.faces, len(fixed))
+        batch = mesh.vertices.reshape(-1, len(fixed), 3)
+        starts = None if start is None else _start(start, mesh).view_as(batch)
+        targets = _each(target, len(batch))
 
-        batch, free = mesh.vertices.view(-1, len(fixed), 3), (~fixed).nonzero()[:, 0]
-        areas = vertex_areas(batch, mesh.faces)
+        faces, same = mesh.faces, torch.arange(len(fixed), device=fixed.device)
+        if method == "search" and len(faces):
+            same = weld(batch)
+            faces = wound_outward(batch[0], same[faces])
+            # A vertex moves with the first of its copies, and is fixed if any of them is.
+            fixed = fixed.index_fill(0, same[fixed], True) | (
+                same != torch.arange(len(same), device=same.device)
+            )
+        areas = vertex_areas(batch, faces)
         if not areas.any(1).all():
             raise InputError("mesh has no faces with any area")
-        starts = None if start is None else _start(start, mesh).view_as(batch)[:, free]
-        offsets, residual = torch.zeros_like(batch), torch.zeros_like(batch[..., 0])
+
+        topology, free = Topology(faces, len(fixed)), (~fixed).nonzero()[:, 0]
+        offsets, residual = torch.zeros_like(batch), torch.zeros_like(areas)
         plan = search.Plan(topology, fixed) if method == "search" and len(free) else None
-        for i, one in enumerate(_each(target, len(batch)) if len(free) else ()):
+        for i, one in enumerate(targets if len(free) else ()):
             if plan is None:
                 found = paper.optimise(batch[i], free, topology, _field(one, batch[i]), steps)
             else:
-                vertices, finder = _finder(one, Mesh(batch[i], mesh.faces))
-                first = None if starts is None else starts[i].to(vertices)
+                vertices, finder = _finder(one, Mesh(batch[i], faces))
+                first = None if starts is None else starts[i, free].to(vertices)
                 found = search.optimise(vertices, areas[i].to(vertices), plan, finder, first, reach)
             offsets[i, free], residual[i, free] = (part.to(batch) for part in found)
 
-        diagonals = (batch.amax(1) - batch.amin(1)).norm(dim=1, keepdim=True)
-        limit = TOLERANCE * diagonals.clamp(
-            max=math.inf if reach is None else 0.99 * reach / TOLERANCE
+        limit = (TOLERANCE * areas.sum(1, keepdim=True).sqrt()).clamp(
+            max=0.99 * (reach or math.inf)
         )
-        areas = areas * ~fixed
-        converged = bool(
-            ((areas * (residual <= limit)).sum(1) >= _QUORUM[method] * areas.sum(1)).all()
-        )
-        offsets, residual = offsets.view_as(mesh.vertices), residual.view(mesh.vertices.shape[:-1])
+        reached, whole = (areas * ~fixed * (residual <= limit)).sum(1), (areas * ~fixed).sum(1)
+        offsets = offsets[:, same].view(mesh.vertices.shape)
+        residual = residual[:, same].view(mesh.vertices.shape[:-1])
+        converged = bool((reached >= _QUORUM[method] * whole).all())
         return Registration(Mesh(mesh.vertices + offsets, mesh.faces), offsets, residual, converged)
 
 

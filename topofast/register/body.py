@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from torch import Tensor
 
@@ -55,10 +56,14 @@ class ScanFitter:
     def __init__(self, fitter: Fitter, scene: Scene) -> None:
         self.fitter = fitter
         points, normals, _ = scene.outer_points(8000)
-        self.points, self.normals = torch.from_numpy(points), torch.from_numpy(normals)
+        person = _largest_cluster(points, gap=0.1)
+        self.points, self.normals = (
+            torch.from_numpy(points[person]),
+            torch.from_numpy(normals[person]),
+        )
         self._tree = KDTree(_oriented(self.points, self.normals))
         self._ease = EASE * ~fitter.body.uncovered.cpu()[fitter.samples]
-        self._some = slice(None, None, max(len(points) // 1200, 1))
+        self._some = slice(None, None, max(len(self.points) // 1200, 1))
 
     def centred(self, fit: BodyFit) -> BodyFit:
         shift = self.points.mean(0) - self.fitter.surface(fit)[0].mean(0)
@@ -99,6 +104,17 @@ class ScanFitter:
             torch.from_numpy(matched),
             self.points[matched] - points[rows],
         )
+
+
+def _largest_cluster(points: np.ndarray, gap: float) -> np.ndarray:
+    """A mask (N,) that leaves out whatever floats farther than `gap` from the rest."""
+    cells, cell_of = np.unique(np.round(points * (4 / gap)), axis=0, return_inverse=True)
+    tree = KDTree(cells)
+    cluster = connected_components(tree.sparse_distance_matrix(tree, 4, output_type="coo_matrix"))[
+        1
+    ]
+    cluster = cluster[cell_of.ravel()]
+    return cluster == np.bincount(cluster).argmax()
 
 
 def _oriented(points: Tensor, normals: Tensor) -> np.ndarray:

@@ -50,6 +50,7 @@ ROUNDS = (
 MOST_STIFFNESS = 1000.0
 _LANDMARKS = 3000
 _UNFOLDINGS = 8
+_SEAM = 0.024
 
 
 class Plan:
@@ -113,9 +114,9 @@ class _Fit:
         self.shares = (areas / self.spacing**2).clamp(max=4) ** 2
         # Toward fixed vertices the surface's pull fades, so that a cuff is a slope and not a step.
         away = torch.ones_like(areas[:, None])
-        for _ in range(8):
+        for _ in range(min(round((_SEAM * self.size / self.spacing) ** 2), 30)):
             away = ops.resample(away, plan.blur)
-        self.shares *= away[:, 0] ** 16
+        self.shares *= (away[:, 0] ** 16).clamp(min=1e-3)
         self.rest_facing = area_vectors(vertices, plan.faces)
 
     def vertices(self) -> Tensor:

@@ -96,16 +96,10 @@ def _frozen(field: PixelAlignedField, device: torch.device) -> PixelAlignedField
         )
     if features.ndim != 3 or matrix.numel() != 16:
         raise InputError("each target must be one field, with one camera")
-    features = features.detach().movedim(0, -1)
-    features = (
-        features.clone(memory_format=torch.contiguous_format)
-        if features.is_inference()
-        else features.contiguous()
-    )
-    mlp, camera = (
-        copy.deepcopy(field.mlp).requires_grad_(False),
-        Camera(matrix.reshape(4, 4).to(device).clone()),
-    )
+    features = features.detach().movedim(0, -1).contiguous()
+    features = features.clone() if features.is_inference() else features
+    mlp = copy.deepcopy(field.mlp).requires_grad_(False)
+    camera = Camera(matrix.reshape(4, 4).to(device).clone())
     if not all(t.isfinite().all() for t in (features.sum(), camera.matrix, *mlp.parameters())):
         raise InputError("target's features, camera or weights hold NaN or infinity")
     return PixelAlignedField(features.movedim(-1, 0), mlp, camera, field.depth_scale)
