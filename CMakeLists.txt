@@ -29,7 +29,7 @@ set(CUDA_SOURCES
   csrc/pixel_mlp/forward_cuda.cu csrc/pixel_mlp/backward_cuda.cu
   csrc/cheb_conv/cheb_conv_cuda.cu csrc/laplacian/laplacian_cuda.cu)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(native NO_EXTRAS csrc/bindings.cpp csrc/common/backends.cpp csrc/common/pack.cpp
   csrc/pixel_mlp/pixel_mlp.cpp csrc/cheb_conv/cheb_conv.cpp csrc/laplacian/laplacian.cpp)

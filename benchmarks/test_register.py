@@ -13,6 +13,7 @@ from scipy.spatial import KDTree
 import topofast
 from benchmarks import scenes
 from topofast import Mesh, PixelAlignedField, Subdivision, Topology, losses, metrics
+from topofast.evaluation.chamfer import chamfer_offsets
 from topofast.register import paper
 from topofast.register.target import Target
 
@@ -62,26 +63,9 @@ class Job:
         offsets = paper.optimise(vertices, free, self.topology, target, steps)[0]
         return torch.zeros_like(vertices).index_copy(0, free, offsets)
 
-    def by_chamfer(self, steps=200):
-        """Marching cubes, coarse to fine, then Adam on Chamfer distance through k-d trees."""
-        surface = persons_surface(self.field).vertices
-        tree, free = KDTree(surface.cpu()), ~self.fixed
-        some = surface[:: len(surface) // 15000]
-        some = some[free[KDTree(self.mesh.vertices.cpu()).query(some.cpu())[1]]]
-        offsets = torch.zeros_like(self.mesh.vertices, requires_grad=True)
-        adam = torch.optim.Adam([offsets], 0.002)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, steps)
-        for _ in range(steps):
-            moved = (self.mesh.vertices + offsets)[free]
-            points = moved.detach().cpu()
-            there = moved - surface[tree.query(points, workers=-1)[1]]
-            back = moved[KDTree(points).query(some.cpu(), workers=-1)[1]] - some
-            chamfer = there.square().sum(1).mean() + back.square().sum(1).mean()
-            adam.zero_grad()
-            (chamfer + 10 * losses.laplacian(offsets * free[:, None], self.topology)).backward()
-            adam.step()
-            schedule.step()
-        return offsets.detach() * free[:, None]
+    def by_chamfer(self):
+        """Marching cubes, coarse to fine, and then Chamfer registration."""
+        return chamfer_offsets(self.mesh, self.fixed, persons_surface(self.field).vertices)
 
     def quality(self, offsets):
         """Chamfer between the free part of the mesh and the part of the surface nearest it."""

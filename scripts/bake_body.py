@@ -19,7 +19,7 @@ from anny.shape_distribution import SimpleShapeDistribution
 from scipy.optimize import nnls
 from smplx.lbs import batch_rigid_transform
 
-from topofast.body.model import FORMAT_VERSION
+from topofast.body.layouts import FORMAT_VERSION
 from topofast.body.skeleton import JOINT, JOINTS, PARENTS, SIDES
 
 PEOPLE = 400

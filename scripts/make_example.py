@@ -25,7 +25,7 @@ def main(path: str, data: str) -> None:
     people, rng = People(Path(data)), np.random.default_rng(SEED)
     person = people.person(rng, Poses().draw(rng))
     turn = Rotation.from_euler("y", 20, degrees=True).as_matrix()
-    framed = Viewpoint(torch.from_numpy(turn).float(), 6.0).frame(person.dressed.vertices)
+    framed = Viewpoint(torch.from_numpy(turn).float(), 6.0).about(person.dressed.vertices)
     hits, colours, _ = people.render(rng, person, framed, 2 * SIZE)
     pixels = hits.image(np.column_stack([colours.clip(0, 1), np.ones(len(colours))]))
     Image.fromarray(np.round(255 * pixels).astype(np.uint8)).reduce(2).save(path, optimize=True)

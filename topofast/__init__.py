@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from topofast import losses, nn, ops
+    from topofast.avatar.model import Avatar
+    from topofast.avatar.motion import Motion
     from topofast.body.fitting import BodyFit
     from topofast.body.model import Body
     from topofast.errors import BackendError, InputError, ReconstructionError
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from topofast.nn.field import PixelAlignedField
     from topofast.ops.dispatch import backend
     from topofast.pipelines.body import fit_body
+    from topofast.pipelines.pifu import load_pifu
     from topofast.pipelines.reconstruct import Reconstruction, Reconstructor
     from topofast.pipelines.scan import ScanRegistration, register_scan
     from topofast.register import Registration, register
@@ -25,12 +28,14 @@ __version__ = "0.1.0"
 
 # Names resolve on first use, so that `topofast --help` never waits for torch.
 _HOMES = {
+    "Avatar": "avatar.model",
     "BackendError": "errors",
     "Body": "body.model",
     "BodyFit": "body.fitting",
     "Camera": "geometry.camera",
     "InputError": "errors",
     "Mesh": "geometry.mesh",
+    "Motion": "avatar.motion",
     "PixelAlignedField": "nn.field",
     "Reconstruction": "pipelines.reconstruct",
     "ReconstructionError": "errors",
@@ -43,16 +48,19 @@ _HOMES = {
     "backend": "ops.dispatch",
     "extract_surface": "geometry.surface",
     "fit_body": "pipelines.body",
+    "load_pifu": "pipelines.pifu",
     "register_scan": "pipelines.scan",
 }
 
 __all__ = [
+    "Avatar",
     "BackendError",
     "Body",
     "BodyFit",
     "Camera",
     "InputError",
     "Mesh",
+    "Motion",
     "PixelAlignedField",
     "Reconstruction",
     "ReconstructionError",
@@ -65,6 +73,7 @@ __all__ = [
     "backend",
     "extract_surface",
     "fit_body",
+    "load_pifu",
     "losses",
     "nn",
     "ops",

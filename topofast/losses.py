@@ -16,7 +16,7 @@ SURFACE_WEIGHT, LAPLACIAN_WEIGHT, OFFSET_WEIGHT = 10.0, 1e4, 50.0
 def normal_map(predicted: Tensor, target: Tensor, mask: Tensor) -> Tensor:
     """Eq. 1: the L1 error of normal maps (B, 3, H, W) within a mask (B, H, W)."""
     errors = (predicted - target).abs().mean(1)
-    return NORMAL_MAP_WEIGHT * (errors * mask).sum() / mask.sum().clamp(min=1)
+    return NORMAL_MAP_WEIGHT * ((errors * mask).sum((1, 2)) / mask.sum((1, 2)).clamp(min=1)).mean()
 
 
 def occupancy(logits: Tensor, inside: Tensor, seen: Tensor | None = None) -> Tensor:

@@ -2,9 +2,14 @@
 
 import igl
 import numpy as np
+import roma
 import trimesh
+from scipy.spatial.transform import Rotation
+from torch import Tensor
 
-from topofast.geometry.mesh import Mesh, area_vectors
+from topofast.geometry.crop import FILL
+from topofast.geometry.mesh import Mesh, area_vectors, vertex_areas
+from topofast.geometry.raycast import Scene
 
 SAMPLES = 10_000
 
@@ -35,8 +40,6 @@ def chamfer(a: Mesh, b: Mesh) -> float:
 
 def outer_chamfer(a: Mesh, b: Mesh) -> float:
     """Chamfer from samples that can be seen from outside, leaving out linings and hidden skin."""
-    from topofast.geometry.raycast import Scene
-
     ways = [distances(Scene(x).outer_points(SAMPLES)[0], y).mean() for x, y in ((a, b), (b, a))]
     return float(np.mean(ways))
 
@@ -45,3 +48,48 @@ def turned_over(mesh: Mesh, start: Mesh) -> float:
     """The share of faces whose normal is more than 90 degrees from where it started."""
     facing = area_vectors(mesh.vertices, mesh.faces) * area_vectors(start.vertices, start.faces)
     return float((facing.sum(-1) < 0).float().mean())
+
+
+def matched(mesh: Mesh, truth: Mesh) -> Mesh:
+    """The mesh with the truth's height, and with the centroid of its surface on the truth's."""
+    ours, theirs = (m.vertices[m.faces.unique(), 1].aminmax() for m in (mesh, truth))
+    scale = (theirs.max - theirs.min) / (ours.max - ours.min)
+    return Mesh(scale * (mesh.vertices - _centroid(mesh)) + _centroid(truth), mesh.faces)
+
+
+def _centroid(mesh: Mesh) -> Tensor:
+    areas = vertex_areas(mesh.vertices, mesh.faces)
+    return areas @ mesh.vertices / areas.sum()
+
+
+def mean_error(points: Tensor, truth: Tensor) -> float:
+    """MPJPE or MPVPE, for corresponding points (N, 3)."""
+    return float((points - truth).norm(dim=-1).mean())
+
+
+def procrustes_error(points: Tensor, truth: Tensor) -> float:
+    """The paper's "reconstruction error": the mean error after the best similarity transform."""
+    turn, shift, scale = roma.rigid_points_registration(points, truth, compute_scaling=True)
+    return mean_error(scale * points @ turn.T + shift, truth)
+
+
+class NormalViews:
+    """A mesh's normals, as (n + 1) / 2 on white, from four sides at 512 pixels."""
+
+    def __init__(self, truth: Mesh) -> None:
+        low, high = truth.vertices.aminmax(dim=0)
+        self._centre, self._zoom = (low + high) / 2, 2 * FILL / float((high - low).max())
+        self._truth = self._render(truth)
+
+    def error(self, mesh: Mesh) -> float:
+        """Squared differences, summed over channels and views, and averaged over pixels."""
+        return float(np.square(self._render(mesh) - self._truth).sum((0, 3)).mean())
+
+    def _render(self, mesh: Mesh) -> np.ndarray:
+        scene, views = Scene(Mesh((mesh.vertices - self._centre) * self._zoom, mesh.faces)), []
+        for rotation in Rotation.from_euler(
+            "y", [[0], [90], [180], [270]], degrees=True
+        ).as_matrix():
+            hits = scene.look(512, rotation)
+            views.append(hits.image((scene.normals(hits, rotation) + 1) / 2, background=1))
+        return np.stack(views)

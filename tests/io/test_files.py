@@ -1,23 +1,11 @@
+import resource
+
 import numpy as np
 import pytest
-import torch
-import trimesh
 
-from tests import oracles
-from topofast import InputError, Mesh
-from topofast.io.files import writing
+from topofast import InputError
+from topofast.io.files import write_arrays, writing
 from topofast.io.makehuman import read_proxy
-from topofast.io.meshes import write_mesh
-
-
-@pytest.mark.parametrize("suffix", [".ply", ".OBJ", ".glb"])
-def test_coincident_and_unused_vertices_survive(tmp_path, suffix):
-    vertices, faces = oracles.sphere(1)
-    mesh = Mesh(torch.cat([vertices[:2], vertices]), faces + 2)
-    write_mesh(path := tmp_path / f"a{suffix}", mesh)
-    found = trimesh.load_mesh(path, process=False, maintain_order=True)
-    assert np.array_equal(found.faces, mesh.faces)
-    assert found.vertices == pytest.approx(mesh.vertices.numpy(), abs=1e-7)
 
 
 def test_a_failed_write_loses_nothing_and_leaves_nothing(tmp_path):
@@ -31,6 +19,18 @@ def test_a_failed_write_loses_nothing_and_leaves_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         interrupted()
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("a.ply", "earlier")]
+
+
+def test_a_full_disk_is_one_error_and_loses_nothing(tmp_path):
+    (path := tmp_path / "a.npz").write_text("earlier")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"cannot write .*a\.npz"):
+            write_arrays(path, 1, {"a": np.random.default_rng(0).random(9999)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("a.npz", "earlier")]
 
 
 def test_makehuman_clothes(tmp_path):

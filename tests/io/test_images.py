@@ -88,9 +88,8 @@ def test_bad_files_are_named_with_their_cause(tmp_path):
     (tmp_path / "cut.png").write_bytes(photo.read_bytes()[:60])
     for arguments, cause in [
         ((tmp_path / "none.png",), r"none\.png.*No such file"),
-        ((tmp_path / "text.png",), r"text\.png.*cannot identify"),
+        ((tmp_path / "text.png",), r"text\.png.*none of JPEG"),
         ((tmp_path / "cut.png",), r"cut\.png.*truncated"),
-        ((photo,), r"photo\.png.*needs a mask"),
         ((photo, saved(0 * GREY, tmp_path / "empty.png")), r"empty\.png is empty"),
         ((photo, saved(GREY[1:], tmp_path / "short.png")), r"short\.png is 32 x 47.*32 x 48"),
         ((np.zeros((3, 48, 32)), MASK), r"shape \(3, 48, 32\)"),

@@ -10,7 +10,7 @@ import roma
 import torch
 from torch import Tensor
 
-from topofast.body.model import Body, joint_transforms, skin
+from topofast.body.model import Body, joint_transforms, posed_joints, skin
 from topofast.body.skeleton import FINGERS, JOINT, JOINTS, PARENTS, SIDES, below
 from topofast.geometry.mesh import Mesh, spread_by_weight, vertex_areas, vertex_normals
 
@@ -54,6 +54,17 @@ class BodyFit:
     def mesh(self, body: Body) -> Mesh:
         vertices = body.vertices(self.shape, self.pose).to(self.translation)
         return Mesh(self.scale * vertices + self.translation, body.faces)
+
+    def joints(self, body: Body) -> Tensor:
+        """(55, 3)."""
+        shape, pose = body.checked(self.shape, self.pose)
+        joints = posed_joints(body.rest_joints(shape), body.transforms(shape, pose))
+        return self.scale * joints.to(self.translation) + self.translation
+
+    def to(self, device: torch.device | str) -> "BodyFit":
+        return BodyFit(
+            self.shape.to(device), self.pose.to(device), self.scale, self.translation.to(device)
+        )
 
     def moved(self, body: Body, rotation: Tensor, scale: float, translation: Tensor) -> "BodyFit":
         """The fit whose mesh is scale * rotation @ this one's + translation."""

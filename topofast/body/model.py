@@ -1,24 +1,27 @@
-"""A skinned body model, read from a file in SMPL-X's layout."""
+"""A skinned body model, with SMPL-X's joints."""
 
-from functools import cached_property
+import copy
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from smplx import lbs
 from torch import Tensor
 
+from topofast.body.layouts import KIND, read_body
 from topofast.body.skeleton import JOINT, JOINTS, PARENTS, below
 from topofast.errors import InputError
-from topofast.geometry.arrays import as_floats
+from topofast.geometry.arrays import as_faces, as_floats
 from topofast.geometry.mesh import Mesh
+from topofast.geometry.subdivision import Subdivision
 from topofast.geometry.topology import Topology
-from topofast.io.files import PathLike, read_arrays, reading, require_version
+from topofast.io.files import PathLike, reading
+from topofast.ops.checks import check_shape
 
-FORMAT_VERSION = 1
 FREE_BODY = Path(__file__).parents[1] / "assets" / "body.npz"
-_ARRAYS = ("v_template", "f", "shapedirs", "posedirs", "J_regressor", "weights")
 _WRISTS = "left_wrist", "right_wrist"
 _SPINE = [JOINT[name] for name in ("spine1", "spine2", "spine3", "neck", "head")]
 _LEGS = [JOINT[name] for name in ("left_knee", "left_ankle", "right_knee", "right_ankle")]
@@ -34,6 +37,8 @@ class Body(torch.nn.Module):
         pose_directions: (V, 3, 486) pose correctives, or None where they are all zero.
         regressor: (55, V), from vertices to joints.
         weights: (V, 55), for skinning.
+        own_joints: which of the 55 its file has. SMPL's pose is `pose[..., own_joints, :]`.
+        uv, uv_faces: (T, 2) and (F, 3), if it has a layout.
     """
 
     template: Tensor
@@ -48,19 +53,20 @@ class Body(torch.nn.Module):
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         super().__init__()
         rest = Mesh(arrays["v_template"], arrays["f"])
-        count, joints = len(rest.vertices), len(JOINTS)
+        self.is_free, self.own_joints = (
+            "makehuman_index" in arrays,
+            torch.from_numpy(arrays["joints"]),
+        )
+        self.uv: Tensor | None = None
+        self.uv_faces: Any = None
+        if "vt" in arrays and "ft" in arrays:
+            self.uv, self.uv_faces = (
+                as_floats(arrays["vt"], "vt"),
+                as_faces(arrays["ft"], len(arrays["vt"])),
+            )
+            check_shape("vt", self.uv, "T", 2)
+            check_shape("ft", self.uv_faces, *rest.faces.shape)
         shapes, poses = torch.from_numpy(arrays["shapedirs"]), arrays["posedirs"]
-        expected = {
-            "J_regressor": (joints, count),
-            "weights": (count, joints),
-            "shapedirs": (count, 3, shapes.shape[-1]),
-            "posedirs": (count, 3, 9 * (joints - 1)),
-        }
-        for name, shape in expected.items():
-            if arrays[name].shape != shape:
-                raise ValueError(f"{name} has shape {arrays[name].shape}, and SMPL-X's is {shape}")
-        # Expressions follow the shapes: 10 of 20 directions, or 100 of 400.
-        shapes = shapes[..., : 10 if shapes.shape[-1] == 20 else 300]
         used = int(shapes.flatten(0, 1).abs().amax(0).nonzero().max()) + 1
         corrected = poses.view(np.uint8).max() > 0
         shapes = shapes[..., :used].float().contiguous()
@@ -79,33 +85,45 @@ class Body(torch.nn.Module):
             self.register_buffer(name, tensor, persistent=False)
 
     @classmethod
-    def load(cls, path: PathLike | None = None) -> "Body":
-        """The free body, or the model in an SMPL-X .npz file."""
+    def load(cls, path: PathLike | None = None, *, uv: PathLike | None = None) -> "Body":
+        """The free body, or the model in an SMPL-X, SMPL-H or SMPL file, .npz or .pkl.
+
+        Args:
+            uv: an OBJ of the same faces with texture coordinates, for a file that has none.
+        """
         path = FREE_BODY if path is None else path
-        arrays = read_arrays(path, "a body model", "format_version", *_ARRAYS)
-        require_version(path, arrays.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
-        with reading(path, "a body model"), torch.inference_mode(False):
-            return cls({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+        arrays = read_body(path, uv)
+        with reading(path, KIND), torch.inference_mode(False):
+            try:
+                return cls({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+            except InputError as error:
+                raise ValueError(error) from error
 
     def forward(self, shape: Any = None, pose: Any = None) -> Mesh:
         """The posed body, differentiably. Leading dimensions broadcast.
 
         Args:
             shape: (..., S) in standard deviations; missing trailing coefficients are 0.
-            pose: (..., 55, 3) axis-angle rotations in SMPL-X's order.
+            pose: (..., 55, 3) axis-angle rotations in SMPL-X's order, or its file's own joints.
         """
         return Mesh(self.vertices(shape, pose), self.faces)
 
     def vertices(self, shape: Any, pose: Any, subset: Tensor | slice = slice(None)) -> Tensor:
         """Some of the posed body's vertices, at a cost in proportion to their number."""
         shape, pose = self.checked(shape, pose)
-        rest = self.template[subset] + _blend(shape, self.shape_directions[subset])
-        joints = self.rest_joints(shape)
-        rotations = lbs.batch_rodrigues(pose.reshape(-1, 3)).view(*pose.shape, 3)
+        rest = self.shaped(shape, subset)
         if self.pose_directions is not None:
-            bends = (rotations[..., 1:, :, :] - torch.eye(3).to(rest)).flatten(-3)
-            rest = rest + _blend(bends, self.pose_directions[subset])
-        return skin(rest, self.weights[subset], joint_transforms(rotations, joints))
+            rest = rest + correctives(pose, self.pose_directions[subset])
+        return skin(rest, self.weights[subset], self.transforms(shape, pose))
+
+    def shaped(self, shape: Tensor, subset: Tensor | slice = slice(None)) -> Tensor:
+        """The vertices (..., V, 3) of the unposed body."""
+        return self.template[subset] + _blend(shape, self.shape_directions[subset])
+
+    def transforms(self, shape: Any, pose: Any) -> Tensor:
+        """Each joint's map (..., 55, 3, 4) from rest to posed space."""
+        shape, pose = self.checked(shape, pose)
+        return joint_transforms(rotation_matrices(pose), self.rest_joints(shape))
 
     def rest_joints(self, shape: Tensor) -> Tensor:
         """The joints (..., 55, 3) of the unposed body."""
@@ -141,15 +159,32 @@ class Body(torch.nn.Module):
         """The front of the face, and the hands (V,). Hair and shoes may reshape all the rest."""
         return self._face(depth=0.035) | self.region(*_WRISTS)
 
+    @property
+    def eyes(self) -> Tensor:
+        """The point (3,) between them."""
+        return self.joint_template[[JOINT["left_eye_smplhf"], JOINT["right_eye_smplhf"]]].mean(0)
+
     def _face(self, depth: float) -> Tensor:
         """The head below the brow, as far as `depth` metres behind the eyes."""
-        eyes = self.joint_template[[JOINT["left_eye_smplhf"], JOINT["right_eye_smplhf"]]].mean(0)
-        _, up, ahead = (self.template - eyes).T
+        _, up, ahead = (self.template - self.eyes).T
         return self.region("head") & (up <= 0.04) & (ahead >= -depth)
 
     @cached_property
     def topology(self) -> Topology:
         return Topology(self.faces, len(self.template))
+
+    @cached_property
+    def subdivision(self) -> Subdivision:
+        return Subdivision(self.topology)
+
+    def mirrored(self, vertices: Tensor) -> Tensor:
+        """The person (..., V, 3) that a mirror at X = 0 shows: left and right change places."""
+        return vertices[..., self._twins, :] * vertices.new_tensor([-1, 1, 1])
+
+    @cached_property
+    def _twins(self) -> Tensor:
+        points = self.template.cpu().numpy() - self.joint_template[0].cpu().numpy()
+        return torch.from_numpy(KDTree(points).query(points * (-1, 1, 1))[1])
 
     def checked(self, shape: Any, pose: Any) -> tuple[Tensor, Tensor]:
         """Shape and pose as whole tensors on the body's device, with one batch shape."""
@@ -158,6 +193,9 @@ class Body(torch.nn.Module):
         pose = as_floats(np.zeros((55, 3)) if pose is None else pose, "pose").to(self.template)
         if shape.ndim == 0 or shape.shape[-1] > count:
             raise InputError(f"shape must be (..., S) with S <= {count}, not {tuple(shape.shape)}")
+        if pose.shape[-2:] == (len(self.own_joints), 3) != (len(JOINTS), 3):
+            whole = pose.new_zeros(*pose.shape[:-2], len(JOINTS), 3)
+            pose = whole.index_copy(-2, self.own_joints.to(pose.device), pose)
         if pose.shape[-2:] != (len(JOINTS), 3):
             raise InputError(f"pose must be (..., 55, 3) axis-angles, not {tuple(pose.shape)}")
         try:
@@ -170,8 +208,32 @@ class Body(torch.nn.Module):
         return shape.expand(*batch, -1), pose.expand(*batch, -1, -1)
 
 
+def as_body(body: Body | PathLike | None, device: torch.device | str | None = None) -> Body:
+    """A `Body`, from a path or for None. One that is on another device is copied, and not moved."""
+    if not isinstance(body, Body):
+        body = _free_body() if body is None else Body.load(body)
+    if device is None or body.template.device == torch.device(device):
+        return body
+    return copy.deepcopy(body).to(device)
+
+
+@cache
+def _free_body() -> Body:
+    return Body.load()
+
+
 def _blend(coefficients: Tensor, directions: Tensor) -> Tensor:
     return (coefficients @ directions.flatten(0, 1).T).unflatten(-1, (-1, 3))
+
+
+def rotation_matrices(pose: Tensor) -> Tensor:
+    return lbs.batch_rodrigues(pose.reshape(-1, 3)).view(*pose.shape, 3)
+
+
+def correctives(pose: Tensor, directions: Tensor) -> Tensor:
+    """What a pose (..., 55, 3) adds to vertices (..., N, 3) at rest, before they are skinned."""
+    bends = rotation_matrices(pose)[..., 1:, :, :] - torch.eye(3).to(pose)
+    return _blend(bends.flatten(-3), directions)
 
 
 def joint_transforms(rotations: Tensor, joints: Tensor) -> Tensor:
@@ -184,6 +246,10 @@ def joint_transforms(rotations: Tensor, joints: Tensor) -> Tensor:
     return transforms[..., :3, :].reshape(*joints.shape, 4)
 
 
+def posed_joints(rest: Tensor, transforms: Tensor) -> Tensor:
+    return (transforms[..., :3] @ rest[..., None])[..., 0] + transforms[..., 3]
+
+
 def skin(rest: Tensor, weights: Tensor, transforms: Tensor) -> Tensor:
     """Linear blend skinning of points (..., N, 3) with weights (N, 55)."""
     # With points last, every product below runs along long contiguous rows.
@@ -192,3 +258,21 @@ def skin(rest: Tensor, weights: Tensor, transforms: Tensor) -> Tensor:
     for axis, coordinate in enumerate(rest.mT.contiguous().unbind(-2)):
         posed = posed.addcmul(blends[..., axis, :], coordinate[..., None, :])
     return posed.mT.contiguous()
+
+
+def unskin(
+    posed: Tensor, weights: Tensor, transforms: Tensor, near: Tensor | None = None
+) -> Tensor:
+    """The points (N, 3) that `skin` takes to `posed`.
+
+    Between two joints that are turned half round from each other, a blend flattens space and has no
+    inverse. There the answer stays close to `near`, instead of flying off.
+    """
+    blends = (weights @ transforms.flatten(1)).view(-1, 3, 4).double()
+    linear, shifts = blends[..., :3], blends[..., 3]
+    near = torch.zeros_like(shifts) if near is None else near.double()
+    damped = torch.linalg.solve(linear.mT @ linear + 1e-3 * torch.eye(3).to(linear), linear.mT)
+    for _ in range(3):  # Each round leaves a thousandth of the error, where the blend is sound.
+        misses = posed - shifts - (linear * near[:, None]).sum(2)
+        near = near + (damped * misses[:, None]).sum(2)
+    return near.to(posed)

@@ -39,6 +39,10 @@ def _tree() -> dict[str, str | None]:
 JOINTS = tuple(_tree())
 JOINT = {name: index for index, name in enumerate(JOINTS)}
 PARENTS = tuple(JOINT[parent] if parent else -1 for parent in _tree().values())
+OTHER_SIDE = [
+    JOINT[name.replace("left", "right") if "left" in name else name.replace("right", "left")]
+    for name in JOINTS
+]
 
 _LIMBS = (("shoulder", "elbow"), ("elbow", "middle1"), ("hip", "knee"), ("knee", "ankle"))
 #: A stick figure: the two ends of each of its 13 bones.

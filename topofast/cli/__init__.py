@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from topofast.cli import doctor, meshing, training
+from topofast.cli import doctor, evaluation, meshing, training
 from topofast.cli.console import EXPECTED, report
 
 app = typer.Typer(
@@ -21,8 +21,10 @@ app = typer.Typer(
 for command in (
     meshing.reconstruct,
     meshing.register,
+    meshing.animate,
     training.prepare,
     training.train,
+    evaluation.evaluate,
     doctor.doctor,
 ):
     app.command()(command)

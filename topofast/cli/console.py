@@ -10,14 +10,15 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 #: Errors that are the user's to mend, and so get one line instead of a traceback.
-EXPECTED = (InputError, ReconstructionError, BackendError, OSError, FloatingPointError)
+EXPECTED = (InputError, ReconstructionError, BackendError, OSError, FloatingPointError, MemoryError)
 
 # File names are users' text, and must not be read as markup.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def report(kind: str, message: object) -> None:
-    console.print(f"{kind}: {' '.join(str(message).splitlines())}", style="bold")
+    text = "".join(c if c.isprintable() else " " for c in str(message))  # No escape sequences.
+    console.print(f"{kind}: {text}", style="bold")
 
 
 def progress() -> "Progress":

@@ -1,120 +1,129 @@
-"""`topofast reconstruct` and `topofast register`: a mesh for each input."""
+"""`topofast reconstruct`, `register` and `animate`."""
 
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from topofast.cli.console import EXPECTED, console, progress, report
+from topofast.cli import batch, options
+from topofast.cli.console import console
 from topofast.errors import InputError
 
-Out = Annotated[
-    Path, Option("--out", "-o", help="A .ply, .obj or .glb file, or a folder for .ply files.")
+Out = Annotated[Path, Option("--out", "-o", help="A .glb, .obj, .ply or .npz file, or a folder.")]
+Format = Annotated[
+    Literal["ply", "obj", "glb", "npz"], Option("--format", help="Of the files in a folder.")
 ]
-Backbone = Annotated[Path | None, Option(help="A folder with DINOv2-small.")]
+Preview = Annotated[bool, Option("--preview", help="Also write NAME.preview.png.")]
+Uv = Annotated[Path | None, Option(help="An OBJ with texture coordinates for --body.")]
+Subdivide = Annotated[bool, Option(help="Split the body's triangles in four.")]
 
-#: Given an input and a way to announce a stage, returns the result and the seconds of each stage.
-Job = Callable[[Path, Callable[[str], None]], tuple[Any, dict[str, float]]]
+_PHOTOS = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp")
 
 
 def reconstruct(
-    photos: Annotated[list[Path], Argument(help="Each shows one whole person.")],
+    photos: Annotated[list[Path], Argument(help="Photos of whole people, or folders of them.")],
     out: Out,
-    mask: Annotated[Path | None, Option(help="White on the person. By default, alpha.")] = None,
+    mask: Annotated[Path | None, Option(help="White on the person, if you have one.")] = None,
+    box: Annotated[str | None, Option(help="LEFT,TOP,RIGHT,BOTTOM of the person to take.")] = None,
     height: Annotated[float, Option(help="The person's stature, in metres.")] = 1.75,
-    model: Annotated[Path | None, Option(help="A checkpoint. By default, the shipped one.")] = None,
+    preview: Preview = False,
+    suffix: Format = "ply",
+    model: Annotated[Path | None, Option(help="A checkpoint, or PIFu's net_G.")] = None,
+    body: options.Body = None,
+    uv: Uv = None,
     method: Annotated[Literal["search", "paper"], Option(help="Of registration.")] = "search",
-    backbone: Backbone = None,
-    device: Annotated[str, Option(help="Such as cpu or cuda.")] = "cpu",
+    subdivide: Subdivide = True,
+    pretrained: options.Pretrained = None,
+    device: options.Device = "cpu",
 ) -> None:
-    """Turn photos into clothed meshes that all have the same faces."""
-    start = time.perf_counter()
-    if mask and len(photos) > 1:
-        raise InputError("--mask goes with one photo; give several their masks as alpha")
-    targets = _targets(photos, out, [*photos, *filter(None, (mask, model))])
+    """Turn photos into clothed, rigged meshes that all have the same faces."""
+    start, listed = time.perf_counter(), batch.expanded(photos, _PHOTOS)
+    # In a folder, NAME_mask.png is the mask of the photo NAME.
+    masks = {path: path.with_name(f"{path.stem}_mask.png") for path in set(listed) - set(photos)}
+    beside = set(masks.values()) & set(masks)
+    photos = [path for path in listed if path not in beside]
+    if (mask or box) and len(photos) > 1:
+        raise InputError(
+            "--mask and --box go with one photo; give a folder's masks as NAME_mask.png"
+        )
+    try:
+        corners: Any = box and [float(number) for number in box.split(",")]
+    except ValueError:
+        raise InputError(f"--box must be four numbers with commas between, not {box!r}") from None
+    jobs = batch.plan(photos, out, suffix, preview, [*listed, mask, model, body, uv])
     if len(photos) == 1:  # Loading takes seconds, which a bad file need not wait for.
-        from topofast.io.images import read_person
+        from topofast.io.images import check_header
 
-        read_person(photos[0], mask)
+        check_header(photos[0], mask)
 
     with console.status("loading"):
+        from topofast.body.model import Body
         from topofast.ops.dispatch import describe_backend
         from topofast.pipelines.reconstruct import Reconstructor
 
-        reconstructor = Reconstructor.load(model, device, backbone=backbone)
+        reconstructor = Reconstructor.load(
+            model, options.own_device(device), body=Body.load(body, uv=uv), pretrained=pretrained
+        )
     backend = describe_backend(reconstructor.device)
     console.print(f"loaded in {time.perf_counter() - start:.2f} s; backend: {backend}")
 
-    def job(photo: Path, announce: Callable[[str], None]) -> tuple[Any, dict[str, float]]:
-        result = reconstructor(photo, mask, height, method=method, on_stage=announce)
+    def work(photo: Path, announce: Callable[[str], None]) -> tuple[Any, dict[str, float]]:
+        own = mask or (masks[photo] if masks.get(photo) in beside else None)
+        result = reconstructor(
+            photo, own, height, box=corners, method=method, subdivide=subdivide, on_stage=announce
+        )
         return result, result.timings
 
-    _run(job, photos, targets)
+    batch.run(work, jobs)
 
 
 def register(
-    scans: Annotated[list[Path], Argument(help="Each is one whole person, in any unit and frame.")],
+    scans: Annotated[list[Path], Argument(help="Scans of whole people, or folders of them.")],
     out: Out,
-    backbone: Backbone = None,
+    preview: Preview = False,
+    suffix: Format = "ply",
+    body: options.Body = None,
+    uv: Uv = None,
+    subdivide: Subdivide = True,
+    pretrained: options.Pretrained = None,
 ) -> None:
-    """Give scans the body's topology, in their own frame and units."""
-    targets = _targets(scans, out, scans)
+    """Give scans the body's topology and rig, in their own frame and units."""
+    from topofast.io.files import MESH_SUFFIXES
 
-    def job(scan: Path, announce: Callable[[str], None]) -> tuple[Any, dict[str, float]]:
-        from topofast.pipelines.scan import register_scan
+    scans = batch.expanded(scans, MESH_SUFFIXES)
+    jobs = batch.plan(scans, out, suffix, preview, [*scans, body, uv])
+    if len(scans) == 1:
+        from topofast.io.files import check_mesh_header
 
+        check_mesh_header(scans[0])
+    from topofast.body.model import Body
+    from topofast.pipelines.scan import register_scan
+
+    model = Body.load(body, uv=uv)
+
+    def work(scan: Path, announce: Callable[[str], None]) -> tuple[Any, dict[str, float]]:
         announce("registering")
         start = time.perf_counter()
-        return register_scan(scan, backbone=backbone), {"in": time.perf_counter() - start}
+        result = register_scan(scan, model, subdivide=subdivide, pretrained=pretrained)
+        return result, {"registration": time.perf_counter() - start}
 
-    _run(job, scans, targets)
-
-
-def _run(job: Job, sources: list[Path], targets: list[Path]) -> None:
-    """One bad input does not stop the others, but makes the exit status 1."""
-    failed = False
-    with progress() as bar:
-        task = bar.add_task("", total=len(sources))
-        for source, target in zip(sources, targets, strict=True):
-            try:
-                result, timings = job(source, lambda stage: bar.update(task, description=stage))
-                target.parent.mkdir(parents=True, exist_ok=True)
-                result.save(target)
-            except EXPECTED as error:
-                report("error", error if str(source) in str(error) else f"{source}: {error}")
-                failed = True
-            else:
-                stages = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in timings.items())
-                console.print(f"{target}: {len(result.mesh.vertices)} vertices; {stages}")
-            bar.advance(task)
-    if failed:
-        raise Exit(1)
+    batch.run(work, jobs)
 
 
-def _targets(sources: list[Path], out: Path, inputs: list[Path]) -> list[Path]:
-    """Where each result goes. None lands on another, or on an input."""
-    from topofast.io.meshes import SUFFIXES, check_suffix
+def animate(
+    avatar: Annotated[Path, Argument(help="An .npz file from reconstruct or register.")],
+    motion: Annotated[Path, Argument(help="An AMASS .npz or a .bvh file.")],
+    out: Annotated[Path, Option("--out", "-o", help="A .glb or .gif file.")],
+) -> None:
+    """Play a motion on an avatar."""
+    batch.check_output(out, (".glb", ".gif"), [avatar, motion])
+    from topofast.avatar.motion import Motion
 
-    if out.is_dir() or not out.suffix or (len(sources) > 1 and out.suffix.lower() not in SUFFIXES):
-        targets, taken = [], set()
-        for source in sources:
-            name, number = source.stem, 1
-            while name.casefold() in taken:
-                number += 1
-                name = f"{source.stem}-{number}"
-            taken.add(name.casefold())
-            targets.append(out / f"{name}.ply")
-    elif len(sources) > 1:
-        raise InputError(
-            f"{len(sources)} inputs need a folder for their results, not the file {out}"
-        )
-    else:
-        check_suffix(out)
-        if not out.parent.is_dir():
-            raise InputError(f"cannot write {out}: there is no folder {out.parent}")
-        targets = [out]
-    if clash := {path.resolve() for path in targets} & {path.resolve() for path in inputs}:
-        raise InputError(f"the result would overwrite the input {clash.pop()}")
-    return targets
+    loaded = Motion.load(motion)
+    from topofast.avatar.model import Avatar
+
+    with console.status("animating"):
+        Avatar.load(avatar).save(out, loaded)
+    console.print(f"{out}: {loaded.frames} frames at {loaded.rate:.3g} a second")

@@ -23,11 +23,10 @@ class Crop:
     radius: float
 
     @classmethod
-    def around(cls, mask: np.ndarray) -> "Crop":
-        """The crop about the true pixels of a mask (H, W), of which there must be some."""
-        (left, right), (top, bottom) = (np.flatnonzero(mask.any(a))[[0, -1]] for a in (0, 1))
-        side = max(right - left, bottom - top) + 1
-        return cls(float(left + right) / 2, float(top + bottom) / 2, float(side) / 2 / FILL)
+    def around(cls, left: int, top: int, right: int, bottom: int) -> "Crop":
+        """The crop about a box of pixels, whose right and bottom are exclusive as in Pillow."""
+        side = max(right - left, bottom - top)
+        return cls((left + right - 1) / 2, (top + bottom - 1) / 2, side / 2 / FILL)
 
     @property
     def extent(self) -> float:
@@ -38,6 +37,12 @@ class Crop:
         """The crop at size x size pixels, black where it leaves the photo."""
         reach = self.radius * size / (size - 1)  # -1 and 1 are the outer pixels' centres.
         box = np.array([self.x - reach, self.y - reach, self.x + reach, self.y + reach]) + 0.5
+        if (factor := int(reach / size)) > 1:  # Padding a large photo first would take gigabytes.
+            inside = np.clip(box.round(), 0, image.size * 2).astype(int)
+            image, box = (
+                image.reduce(factor, tuple(inside)),
+                (box - np.tile(inside[:2], 2)) / factor,
+            )
         left, top = np.floor(box[:2]).astype(int)
         right, bottom = np.ceil(box[2:]).astype(int)
         x0, y0, x1, y1 = box - (left, top, left, top)

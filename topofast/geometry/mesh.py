@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -80,6 +81,17 @@ def vertex_areas(vertices: Tensor, faces: Tensor) -> Tensor:
     """A third of the area of each vertex's faces, (..., V)."""
     areas = area_vectors(vertices, faces).norm(dim=-1, keepdim=True) / 6
     return sum_at_vertices(areas, faces, vertices.shape[-2])[..., 0]
+
+
+def closest_places(points: np.ndarray, mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
+    """For each of the points (N, 3), the nearest face, and barycentric weights (N, 3) in it."""
+    import igl
+
+    vertices, faces = mesh.vertices.cpu().double().numpy(), mesh.faces.cpu().numpy()
+    _, face, nearest = igl.point_mesh_squared_distance(points.astype(np.float64), vertices, faces)
+    weights = igl.barycentric_coordinates(nearest, *(vertices[c] for c in faces[face].T))
+    weights = np.nan_to_num(weights, nan=1.0).clip(1e-9, 1)  # A face without area has none.
+    return face, (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
 def spread_by_weight(weights: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """Rendering with no display: rays against a mesh, through Embree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from embreex.mesh_construction import TriangleMesh
 from embreex.rtcore_scene import EmbreeScene
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
 
 from topofast.errors import InputError
 from topofast.geometry.mesh import Mesh, area_vectors, vertex_normals
@@ -50,21 +49,38 @@ class Scene:
         TriangleMesh(self._embree, self.vertices, self.faces.astype(np.int32))
 
     def look(
-        self, size: int, rotation: np.ndarray = _AHEAD, centre: ArrayLike = 0, zoom: float = 1
+        self,
+        size: int,
+        rotation: np.ndarray = _AHEAD,
+        centre: ArrayLike = 0,
+        zoom: float = 1,
+        distance: float = np.inf,
     ) -> Hits:
-        """What `front_camera()` sees of (rotation @ vertex - centre) * zoom, in size^2 pixels."""
-        ticks = np.linspace(-1, 1, size, dtype=np.float32)
-        x, y = np.meshgrid(ticks, -ticks)
-        turned = (rotation @ self.vertices.T).astype(np.float32)
-        low, high = ((end(turned, axis=1) - centre) * zoom for end in (np.min, np.max))
+        """What `front_camera()` sees of (rotation @ vertex - centre) * zoom, in size^2 pixels.
+
+        With a finite `distance`, the turned mesh is first put in perspective for an eye on +Z.
+        """
+        ticks = np.linspace(-1, 1, size, dtype=np.float32) / zoom
+        (right, up, _), rotation = np.broadcast_to(centre, 3).tolist(), rotation.astype(np.float32)
+        x, y = np.meshgrid(right + ticks, up - ticks)
+        turned = rotation @ self.vertices.T
+        turned[:2] /= 1 - turned[2] / distance
+        low, high = turned.min(1), turned.max(1)
         mask = (x >= low[0]) & (x <= high[0]) & (y >= low[1]) & (y <= high[1])
-        origins = np.column_stack([x[mask], y[mask], np.full_like(x[mask], high[2] + 1)])
-        origins = ((origins / zoom + centre) @ rotation).astype(np.float32)
-        found = self._embree.run(origins, _repeat(-rotation[2], origins), output=True)
-        hit = found["primID"] >= 0
-        mask[mask] = hit
+        plane = np.column_stack([x[mask], y[mask], np.zeros_like(x[mask])])
+        rays = plane / distance - _AHEAD[2]
+        origins = (plane - (high[2] + 0.01 / zoom) * rays) @ rotation
+        hits = self.meet(origins, rays @ rotation)
+        mask[mask] = hits.mask
+        return replace(hits, mask=mask)
+
+    def meet(self, origins: np.ndarray, directions: np.ndarray, reach: float = np.inf) -> Hits:
+        """Where rays (N, 3) first meet the mesh within `reach`. The mask is then (N,)."""
+        origins = np.ascontiguousarray(origins, np.float32)
+        found = self._embree.run(origins, _repeat(directions, origins), output=True)
+        hit = (found["primID"] >= 0) & (found["tfar"] < reach)
         face, u, v = (found[key][hit] for key in ("primID", "u", "v"))
-        return Hits(mask, face, self.faces[face], np.column_stack([1 - u - v, u, v]))
+        return Hits(hit, face, self.faces.take(face, 0), np.column_stack([1 - u - v, u, v]))
 
     @cached_property
     def vertex_normals(self) -> np.ndarray:
@@ -123,16 +139,3 @@ class Scene:
 
 def _repeat(direction: np.ndarray, origins: np.ndarray) -> np.ndarray:
     return np.array(np.broadcast_to(direction, origins.shape), np.float32, order="C")
-
-
-def clay_views(mesh: Mesh, size: int = 512, yaws: tuple[float, ...] = (0, 90)) -> np.ndarray:
-    """Grey renders side by side, (size, size * len(yaws), 3) uint8. Yaws are in degrees."""
-    low, high = mesh.vertices.aminmax(dim=0)
-    scene = Scene(Mesh((mesh.vertices - (low + high) / 2) * (1.9 / (high - low).max()), mesh.faces))
-    views = []
-    for yaw in yaws:
-        rotation = Rotation.from_euler("y", yaw, degrees=True).as_matrix()
-        hits = scene.look(size, rotation)
-        shade = 0.22 + 0.72 * np.clip(scene.normals(hits, rotation) @ (0.35, 0.45, 0.82), 0, 1)
-        views.append(hits.image(np.outer(shade, (0.93, 0.95, 1.0)), background=1.0))
-    return np.round(np.hstack(views) * 255).astype(np.uint8)

@@ -21,6 +21,12 @@ def write_checkpoint(path: PathLike, tensors: Mapping[str, Tensor], about: dict[
         scratch.write_bytes(data)
 
 
+def is_checkpoint(path: PathLike) -> bool:
+    """Whether a file begins as safetensors do: with a length, and then JSON."""
+    with reading(path, KIND), open(path, "rb") as file:
+        return file.read(9)[8:] == b"{"
+
+
 def read_checkpoint(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
     with reading(path, KIND), safe_open(path, "pt") as file:
         header = file.metadata() or {}

@@ -1,49 +1,68 @@
 """Photos and masks."""
 
 import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from topofast.errors import InputError
-from topofast.io.files import reading
+from topofast.io.files import PathLike, reading
 
 #: A path, a PIL image, or an array or tensor (H, W) or (H, W, channels) of bytes or of [0, 1].
 Picture = Any
 _ORIENTATION = ExifTags.Base.Orientation
+#: Not all that Pillow knows: to read an EPS file, it would run it.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "AVIF", "BMP", "GIF", "PPM")
 
 
 def read_person(photo: Picture, mask: Picture | None = None) -> Image.Image:
-    """The upright photo in RGBA, whose alpha is 255 on the person and 0 elsewhere."""
-    stored = _open(photo, "photo")
-    image = _rgba(ImageOps.exif_transpose(stored))
+    """The upright photo: in RGB, or if the person is marked, with an alpha of 255 or 0."""
+    image = _open(photo, "photo")
+    stored, turn = image.size, image.getexif().get(_ORIENTATION)
+    image = _eight_bits(image)
     if mask is None:
         if not _has_transparency(image):
-            raise InputError(
-                f"{_name(photo, 'photo')} has no transparent background, so it needs a mask that "
-                "is white on the person"
-            )
+            return image.convert("RGB") if image.mode != "RGB" else image
         weights = image.getchannel("A")
     else:
         outline = _open(mask, "mask")
-        if outline.size == stored.size != image.size and _ORIENTATION not in outline.getexif():
-            outline.getexif()[_ORIENTATION] = stored.getexif()[
-                _ORIENTATION
-            ]  # Drawn on the raw pixels.
-        outline = _rgba(ImageOps.exif_transpose(outline))
+        if outline.size == stored != image.size and _ORIENTATION not in outline.getexif():
+            outline.getexif()[_ORIENTATION] = turn  # It was drawn on the raw pixels.
+        outline = _eight_bits(outline, grey=True)
         if outline.size != image.size:
             raise InputError(
                 f"{_name(mask, 'mask')} is {outline.width} x {outline.height} pixels, but "
                 f"{_name(photo, 'photo')} is {image.width} x {image.height}"
             )
         weights = outline.getchannel("A") if _has_transparency(outline) else outline.convert("L")
-    brightest = int(np.asarray(weights).max())
+    brightest = max(value for value, count in enumerate(weights.histogram()) if count)
     if brightest == 0:
         name = f"the alpha of {_name(photo, 'photo')}" if mask is None else _name(mask, "mask")
         raise InputError(f"{name} is empty: no pixel belongs to a person")
     image.putalpha(weights.point(lambda value: 255 * (2 * value > brightest)))
     return image
+
+
+def check_header(photo: PathLike, mask: PathLike | None) -> None:
+    """Refuses files that are no pictures, or too large, without decoding them."""
+    for path, role in ((photo, "photo"), (mask, "mask"))[: 1 + bool(mask)]:
+        with _opened(path, role):
+            pass
+
+
+@contextmanager
+def _opened(path: Any, role: str) -> Iterator[Image.Image]:
+    with reading(path, f"a {role}"), open(path, "rb") as file, warnings.catch_warnings():
+        # Pillow refuses more than 179 megapixels, and warns from half of that.
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        try:
+            yield Image.open(file, formats=_FORMATS)
+        except UnidentifiedImageError:
+            raise ValueError(f"it is none of {', '.join(_FORMATS)}") from None
 
 
 def _name(picture: Picture, role: str) -> str:
@@ -56,10 +75,10 @@ def _name(picture: Picture, role: str) -> str:
 
 def _open(picture: Picture, role: str) -> Image.Image:
     if isinstance(picture, str | os.PathLike):
-        with reading(picture, f"a {role}"), Image.open(picture) as image:
+        with _opened(picture, role) as image:
             image.load()
             image.getexif()
-            return image.copy()
+            return image
     if isinstance(picture, Image.Image):
         return picture.copy()
     array = np.asarray(picture.detach().cpu() if hasattr(picture, "detach") else picture)
@@ -85,13 +104,17 @@ def _open(picture: Picture, role: str) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
-def _rgba(image: Image.Image) -> Image.Image:
+def _eight_bits(image: Image.Image, grey: bool = False) -> Image.Image:
+    """Upright, in RGB or RGBA; or in L, if `grey` allows it."""
+    ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these, not scale them.
         values = np.asarray(image, np.float32)
         full = next(top for top in (1, 255, 65535, np.inf) if not values.max() > top)
         image = Image.fromarray(np.round(values.clip(0) * (255 / full)).astype(np.uint8))
-    return image.convert("RGBA")
+    plain = "L" if grey and image.mode in ("1", "L") else "RGB"
+    mode = "RGBA" if image.has_transparency_data else plain
+    return image if image.mode == mode else image.convert(mode)
 
 
 def _has_transparency(image: Image.Image) -> bool:
-    return bool(np.asarray(image.getchannel("A")).min() < 128)
+    return image.mode == "RGBA" and any(image.getchannel("A").histogram()[:128])

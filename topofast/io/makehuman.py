@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from topofast.io.files import reading
+from topofast.io.obj import read_layout
 
 BASE_VERTICES = 19158
 
@@ -47,20 +48,10 @@ def read_proxy(path: Path) -> Proxy:
                 rows.append(words * 3 + list("100000") if len(words) == 1 else words)
         table = np.array(rows, np.float64).reshape(len(rows), 9)
         scales = np.array([header[f"{axis}_scale"] for axis in "xyz"], np.float64)
-        faces = _triangles(path.with_name(" ".join(header["obj_file"])))
+        faces = read_layout(path.with_name(" ".join(header["obj_file"])))[0]
         anchors, gauges = table[:, :3].astype(np.int64), scales[:, :2].astype(np.int64)
         if max(anchors.max(), gauges.max()) >= BASE_VERTICES or faces.max() >= len(table):
             raise ValueError("it refers to vertices that do not exist")
         weights, offsets = table[:, 3:6].astype(np.float32), table[:, 6:].astype(np.float32)
         covered = np.array(hidden, np.int64)
         return Proxy(path.stem, faces, anchors, weights, offsets, gauges, scales[:, 2], covered)
-
-
-def _triangles(path: Path) -> np.ndarray:
-    """An OBJ's faces by position index: mesh loaders would renumber vertices at UV seams."""
-    triangles = []
-    for line in path.read_text(encoding="utf-8-sig").splitlines():
-        if line.startswith("f "):
-            ring = [int(corner.partition("/")[0]) - 1 for corner in line.split()[1:]]
-            triangles += [(ring[0], ring[i], ring[i + 1]) for i in range(1, len(ring) - 1)]
-    return np.array(triangles, np.int64)

@@ -51,9 +51,14 @@ class _Hourglass(nn.Module):
 
 
 class StackedHourglass(nn.Module):
-    """[image, normals] (B, 6, H, W) to a map (B, width, H / 2, W / 2) from every stack."""
+    """[image, normals] (B, 6, H, W) to a map (B, width, H / 2, W / 2) from every stack.
 
-    def __init__(self, in_channels: int = 6, width: int = 256, stacks: int = 4, depth: int = 2):
+    `pooled` halves the maps once more, as PIFu does.
+    """
+
+    def __init__(
+        self, in_channels: int = 6, width: int = 256, stacks: int = 4, pooled: bool = False
+    ):
         super().__init__()
         quarter, half = width // 4, width // 2
         self.stem = nn.Sequential(
@@ -62,11 +67,13 @@ class StackedHourglass(nn.Module):
             nn.ReLU(inplace=True),
             *(_Block(a, b) for a, b in pairwise((quarter, half, half, width))),
         )
+        if pooled:
+            self.stem.insert(4, nn.AvgPool2d(2))
 
         def pointwise(count: int) -> nn.ModuleList:
             return nn.ModuleList(nn.Conv2d(width, width, 1) for _ in range(count))
 
-        self.hourglasses = nn.ModuleList(_Hourglass(width, depth) for _ in range(stacks))
+        self.hourglasses = nn.ModuleList(_Hourglass(width, 2) for _ in range(stacks))
         self.tops = nn.ModuleList(
             nn.Sequential(_Block(width, width), conv, _norm(width), nn.ReLU(inplace=True))
             for conv in pointwise(stacks)

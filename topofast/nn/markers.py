@@ -1,72 +1,22 @@
-"""The small model's body branch: from image patches to surface markers, and on to the latent."""
+"""The small model's body branch: from image patches to surface markers, and on to the latent.
+
+Markers that are each found on their own can disagree about which way round the person is: both
+feet land on one leg, and the body collapses. So the locator first settles `SIDES`, three questions
+of the form "is the left one farther to the picture's right?", and is then told the answers.
+"""
 
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from topofast.errors import InputError
+from topofast.nn.patches import OUTLINE, TAPS, Patches
 
-GRID = 18  # Patches across the crop.
-PATCHES = 128  # Those that are kept: the rest of the crop is masked out anyway.
-_PATCH, _OUTLINE = 14, 6  # Pixels across a patch, for the backbone and for the mask.
-_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-@cache
-def load_backbone(name: str, device: torch.device) -> nn.Module:
-    """A frozen DINOv2, by its name on the Hugging Face hub or from a folder."""
-    from transformers import Dinov2Model
-
-    try:
-        cached = Path(name).is_dir() or _is_cached(name)  # Then the hub need not be asked.
-        backbone: nn.Module = Dinov2Model.from_pretrained(
-            name, use_safetensors=True, local_files_only=cached
-        )
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"cannot load the image backbone {name!r}, which must be a model on the Hugging Face "
-            "hub or a folder; with no network, download it elsewhere and pass that folder as the "
-            "backbone"
-        ) from error
-    return backbone.to(device).eval().requires_grad_(False)
-
-
-def _is_cached(name: str) -> bool:
-    from huggingface_hub import try_to_load_from_cache
-
-    return isinstance(try_to_load_from_cache(name, "model.safetensors"), str)
-
-
-def describe(backbone: nn.Module, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The patches on and about the person, as the backbone sees them.
-
-    Args:
-        image: (B, 3, S, S) in [-1, 1].
-        mask: (B, S, S).
-
-    Returns:
-        Descriptors (B, PATCHES, D), each ending in its patch of the mask, and their indices
-        (B, PATCHES) in the grid.
-    """
-    outline = F.interpolate(mask[:, None].float(), GRID * _OUTLINE, mode="bilinear", antialias=True)
-    cover = F.avg_pool2d(outline, _OUTLINE)
-    priority = cover + 0.1 * F.avg_pool2d(cover, 5, stride=1, padding=2)
-    cells = priority.flatten(1).argsort(descending=True, stable=True)[:, :PATCHES]
-
-    mean, std = image.new_tensor([_IMAGENET_MEAN, _IMAGENET_STD])[..., None, None]
-    image = F.interpolate(image, GRID * _PATCH, mode="bilinear", antialias=True)
-    tokens = backbone.get_submodule("embeddings")((image / 2 + 0.5 - mean) / std)
-    tokens = tokens.take_along_dim(F.pad(cells + 1, (1, 0))[..., None], 1)  # Class token first.
-    tokens = backbone.get_submodule("encoder")(tokens).last_hidden_state
-    tokens = backbone.get_submodule("layernorm")(tokens)[:, 1:]
-    outlines = (
-        F.pixel_unshuffle(outline, _OUTLINE).flatten(2).mT.take_along_dim(cells[..., None], 1)
-    )
-    return torch.cat([tokens, (4 * outlines - 2).to(tokens)], -1), cells
+#: For each question, the pairs of joints that it is about.
+SIDES = (("shoulder", "hip"), ("knee", "ankle"), ("elbow", "wrist"))
+_HEAD = 64
+_OCTAVES = 4
 
 
 @dataclass(frozen=True)
@@ -74,14 +24,45 @@ class Votes:
     """What each of P patches says of each of M markers."""
 
     centres: Tensor  # (B, P, 2), of the patches, in the crop's frame
-    logits: Tensor  # (B, M, P), for the marker being in the patch
-    positions: Tensor  # (B, M, 3, P)
+    logits: Tensor  # (B, P, M), for the marker being in the patch
+    steps: Tensor  # (B, P, 3, M), from the patch to the marker
+    sides: Tensor  # (B, 3) logits
+
+    def positions(self, patches: Tensor) -> Tensor:
+        """Where K patches (B, K, M) put each marker, (B, K, 3, M)."""
+        which = patches[:, :, None]
+        origins = F.pad(self.centres, (0, 1))[..., None].take_along_dim(which, 1)
+        return origins + 0.2 * self.steps.take_along_dim(which, 1).float()
 
     def markers(self) -> Tensor:
         """(B, M, 3), from the votes near the strongest: averaging two legs would give neither."""
-        best = self.positions.take_along_dim(self.logits.argmax(-1)[..., None, None], -1)
-        apart = (self.positions - best)[:, :, :2].square().sum(2)
-        return (self.positions * (self.logits - apart / 0.02).softmax(-1)[:, :, None]).sum(-1)
+        logits, patches = self.logits.topk(6, 1)
+        positions = self.positions(patches)
+        apart = (positions - positions[:, :1])[:, :, :2].square().sum(2)
+        return (positions * (logits - apart / 0.02).softmax(1)[:, :, None]).sum(1).mT
+
+
+class _Block(nn.Module):
+    """Attention and an MLP. At this size, torch's fused attention slows a CPU's training."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mix, self.merge = nn.Linear(width, 3 * width, False), nn.Linear(width, width, False)
+        self.widen, self.narrow = nn.Linear(width, 2 * width), nn.Linear(2 * width, width, False)
+        nn.init.zeros_(self.merge.weight)
+        nn.init.zeros_(self.narrow.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        heads = self.mix(_normalised(x)).unflatten(-1, (3, -1, _HEAD)).permute(2, 0, 3, 1, 4)
+        queries, keys, values = heads.flatten(1, 2)
+        attention = torch.baddbmm(x.new_zeros(()), queries, keys.mT, beta=0, alpha=_HEAD**-0.5)
+        mixed = (attention.softmax(-1) @ values).unflatten(0, (len(x), -1))
+        x = x + self.merge(mixed.transpose(1, 2).flatten(2))
+        return x + self.narrow(F.relu(self.widen(_normalised(x)), inplace=True))
+
+
+def _normalised(x: Tensor) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:])
 
 
 class MarkerLocator(nn.Module):
@@ -89,25 +70,31 @@ class MarkerLocator(nn.Module):
 
     def __init__(self, backbone_width: int, markers: int, width: int, layers: int) -> None:
         super().__init__()
-        self.input = nn.Linear(backbone_width + _OUTLINE**2, width)
-        self.place = nn.Sequential(nn.Linear(2, width), nn.GELU(), nn.Linear(width, width))
-        self.layers = nn.Sequential(
-            *(
-                nn.TransformerEncoderLayer(
-                    width, width // 48, 2 * width, 0.0, "relu", batch_first=True, norm_first=True
-                )
-                for _ in range(layers)
-            ),
-            nn.LayerNorm(width),
-        )
+        self.input = nn.Linear(len(TAPS) * backbone_width + OUTLINE**2, width)
+        self.place = nn.Linear(3 + 4 * _OCTAVES + len(SIDES), width)
+        self.blocks = nn.Sequential(*(_Block(width) for _ in range(layers)))
         self.output = nn.Linear(width, 4 * markers)
+        self.output_sides = nn.Linear(width, len(SIDES))
 
-    def forward(self, descriptors: Tensor, cells: Tensor) -> Votes:
-        centres = (torch.stack([cells % GRID, GRID - 1 - cells // GRID], -1) + 0.5) * 2 / GRID - 1
-        x = self.layers(0.5 * self.input(descriptors).float() + self.place(6 * centres))
-        said = self.output(x).mT.contiguous().float().unflatten(1, (-1, 4))
-        positions = 0.15 * said[:, :, 1:] + F.pad(centres, (0, 1)).mT[:, None]
-        return Votes(centres, 2 * said[:, :, 0], positions)
+    def forward(self, patches: Patches, sides: Tensor) -> Votes:
+        """`sides` (B, 3) are 1 for yes, -1 for no, and 0 where unknown."""
+        centres, width = patches.places.split([2, 1], -1)
+        phases = (centres[..., None] * 2.0 ** torch.arange(1, _OCTAVES + 1).to(centres)).flatten(2)
+        told = sides[:, None].expand(-1, centres.shape[1], -1)
+        place = torch.cat([4 * centres, 30 * width - 3, phases.sin(), phases.cos(), 2 * told], -1)
+        x = _normalised(self.blocks(self.input(patches.descriptors) + self.place(place)))
+        logits, steps = self.output(x).unflatten(-1, (4, -1)).split([1, 3], 2)
+        return Votes(
+            centres, 2 * logits[:, :, 0].float(), steps, self.output_sides(x.mean(1)).float()
+        )
+
+    def locate(self, patches: Patches, together: bool) -> Tensor:
+        """Markers (B, M, 3). `together` says that all B are looks at one picture, or its mirror."""
+        sides = patches.places.new_zeros(len(patches.places), len(SIDES))
+        for questions in (slice(0, 1), slice(1, None)):
+            logits = self(patches, sides).sides[:, questions]
+            sides[:, questions] = (logits.mean(0) if together else logits).sign()
+        return self(patches, sides).markers()
 
 
 class MarkerLifter(nn.Module):

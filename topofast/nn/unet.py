@@ -8,14 +8,16 @@ from torch import Tensor, nn
 
 
 def _conv(in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    conv = nn.Conv2d(in_channels, out_channels, kernel, stride, kernel // 2, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True))
+    conv = nn.Conv2d(in_channels, out_channels, kernel, stride, kernel // 2)
+    nn.init.kaiming_normal_(conv.weight, a=0.5)
+    return nn.Sequential(conv, nn.ReLU(inplace=True))
 
 
 class UNet(nn.Module):
     """(B, in, H, W) to channels-last (B, out, H, W). H and W are multiples of 2^(levels - 1).
 
-    Nothing in it is global, so that it can train on narrow windows and run on whole crops.
+    It has no normalisation: nothing in it looks across the picture or the batch. So it can train on
+    narrow windows and run on whole crops, and processes can share a batch.
     """
 
     def __init__(self, in_channels: int, out_channels: int, widths: tuple[int, ...]) -> None:

@@ -12,6 +12,8 @@ from topofast.ops.checks import HALVES, check_shape, check_skips, check_slope, c
 
 MAX_LAYERS = 16  # kMaxLayers in csrc/pixel_mlp/pixel_mlp.h
 MAX_MAP_SIDE = 1 << 20
+#: What one thread does in about a quarter of a second.
+MULTIPLIES_PER_CALL = 1 << 35
 _PRECISIONS = (torch.float32, torch.bfloat16, torch.float16)  # As in csrc/common/context.h
 
 
@@ -105,6 +107,14 @@ class Network:
         self.hidden = [0, *self.widths[:-1]]
         self.inputs = [w.shape[1] - hidden for w, hidden in zip(weights, self.hidden, strict=True)]
         self._settings = self.inputs[0] - 1, slope, depth_scale, _PRECISIONS.index(precision)
+
+    def spans(self, count: int) -> list[tuple[int, int]]:
+        """The first and the count of the points of each call. Ctrl-C acts only between calls."""
+        size = max(count, 1)
+        if self.weights[0].is_cpu:
+            each = MULTIPLIES_PER_CALL // max(sum(map(Tensor.numel, self.weights)), 1 << 14)
+            size = max(each, 1024) * torch.get_num_threads()
+        return [(first, min(size, count - first)) for first in range(0, count, size)]
 
     def describe(
         self,

@@ -119,9 +119,16 @@ def _forward(
     count, widths = points.numel() // 3, _tape_widths(weights)
     outputs = native.empty((*points.shape[:2], network.widths[-1]), device)
     tape = native.empty((count * sum(widths) if keep_tape else 0,), device, precision)
-    mlp = network.describe(_matrices(tape, count, widths) if keep_tape else ())
-    query = *_query(points, features, camera), 0, count
-    native.call("pixel_mlp_forward", device, mlp, query, occupancy, outputs.data_ptr(), 0, 0)
+    taped, query = (
+        _matrices(tape, count, widths) if keep_tape else [],
+        _query(points, features, camera),
+    )
+    for first, size in network.spans(count):
+        mlp = network.describe([matrix[first:] for matrix in taped])
+        address = outputs.data_ptr() + first * outputs.stride(1) * outputs.element_size()
+        native.call(
+            "pixel_mlp_forward", device, mlp, (*query, first, size), occupancy, address, 0, 0
+        )
     return outputs, tape
 
 

@@ -30,7 +30,7 @@ def fit_body(
         bounds: where a field's person is, if there is no `init`.
     """
     if callable(target) and isinstance(init, BodyFit):
-        start = replace(init, translation=init.translation.cpu().float())
+        start = replace(init.to("cpu"), translation=init.translation.cpu().float())
         return fit_to_field(Fitter(body), start, Target(target, body.template))
     if callable(target):
         target = extract_surface(target, bounds, 160)

@@ -1,34 +1,49 @@
 """The two presets of one pipeline: normals, an encoder, an implicit field and a graph decoder."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from topofast.body.model import Body
+from topofast.body.model import Body, as_body
+from topofast.body.regression import ParameterDecoder
 from topofast.body.skeleton import STICKS
 from topofast.errors import InputError
-from topofast.geometry.camera import Camera
+from topofast.geometry.camera import Camera, front_camera
 from topofast.geometry.hierarchy import Hierarchy
 from topofast.io import checkpoint
 from topofast.io.files import PathLike, reading
+from topofast.io.pretrained import pretrained
 from topofast.nn.autoencoder import AutoencoderConfig, MeshAutoencoder
 from topofast.nn.field import OccupancyMLP, PixelAlignedField
 from topofast.nn.hourglass import LatentRegressor, StackedHourglass
-from topofast.nn.markers import MarkerLifter, MarkerLocator, describe, load_backbone
+from topofast.nn.markers import MarkerLifter, MarkerLocator
+from topofast.nn.patches import Patches, describe
 from topofast.nn.pix2pix import GlobalGenerator
 from topofast.nn.stick_figure import draw_sticks
 from topofast.nn.unet import NormalUNet, UNet
 
 SHIPPED = Path(__file__).parents[1] / "assets" / "small.safetensors"
 DEPTH_SCALE = 10.0
+#: Pixels by which a picture is moved against the grid of patches, for each look at it.
+_LOOKS = [(0, 0), (4, 3), (-3, -4)]
 
 
 @dataclass(frozen=True)
-class PaperConfig:
+class Variant:
+    """The paper's ablations: without the normal map, and with body parameters from a linear map."""
+
+    use_normals: bool = True
+    decoder: Literal["graph", "linear"] = "graph"
+
+
+@dataclass(frozen=True)
+class PaperConfig(Variant):
     """The paper's sizes."""
 
     size: int = 512
@@ -43,7 +58,7 @@ class PaperConfig:
 
 
 @dataclass(frozen=True)
-class SmallConfig:
+class SmallConfig(Variant):
     """The sizes of the shipped model."""
 
     size: int = 256
@@ -52,7 +67,7 @@ class SmallConfig:
     backbone_width: int = 384
     markers: int = 96
     locator_width: int = 192
-    locator_layers: int = 4
+    locator_layers: int = 5
     lifter_width: int = 384
     width: int = 48
     hidden: tuple[int, ...] = (128, 64, 64)
@@ -62,11 +77,27 @@ class SmallConfig:
     )
 
 
+class Sight(NamedTuple):
+    """What a model makes of one picture.
+
+    Attributes:
+        vertices: (V, 3), the decoder's.
+        normals: (3, S, S), if the model predicts any.
+        field: given the body's joints (55, 3), once they are fitted, makes the clothed shape.
+    """
+
+    vertices: Tensor
+    normals: Tensor | None
+    field: Callable[[Tensor], PixelAlignedField]
+
+
 class Model(nn.Module):
     """What the presets share. All of it works in the frame of the crop; see `geometry.crop`."""
 
     preset: str
     normals: nn.Module
+    #: A folder with the pretrained networks, instead of the hub.
+    pretrained: Any = None
 
     def __init__(self, config: PaperConfig | SmallConfig, body: Body, hierarchy: Hierarchy | None):
         super().__init__()
@@ -75,15 +106,35 @@ class Model(nn.Module):
         hierarchy = hierarchy or Hierarchy.build(body(), len(shape.widths), shape.factor)
         self.autoencoder = MeshAutoencoder(hierarchy, shape)
         self.mlp = OccupancyMLP((config.width + 1, *config.hidden, 1), config.skips)
+        self.linear: nn.Module = nn.Identity()
+        if config.decoder == "linear":
+            self.linear = ParameterDecoder(shape.latent, min(body.shape_directions.shape[-1], 16))
 
-    def forward(self, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """A feature map and the body's vertices, for images (B, 3, S, S) and masks (B, S, S)."""
+    def forward(self, image: Tensor, mask: Tensor) -> Sight:
+        """Looks at an image (3, S, S) with its mask (S, S)."""
         raise NotImplementedError
+
+    def preload(self) -> None:
+        """Loads the pretrained parts now, and not at the first picture."""
+
+    def decode(self, latent: Tensor, level: int = 0) -> Tensor:
+        """The vertices (B, V, 3) of a level of the hierarchy."""
+        if self.config.decoder == "linear":
+            return self.linear(latent, self.body, self.autoencoder.hierarchy.origins[level])
+        return self.autoencoder.decode(latent, level)
 
     def with_normals(self, image: Tensor, mask: Tensor) -> Tensor:
         """The encoder's input, (B, 6, H, W)."""
         with torch.no_grad():
-            return torch.cat([image, self.normals(image) * mask[:, None]], 1)
+            normals = self.normals(image) * mask[:, None] if self.config.use_normals else 0 * image
+        return torch.cat([image, normals], 1)
+
+    def _sight(
+        self, vertices: Tensor, inputs: Tensor, features: Callable[[Tensor], Tensor]
+    ) -> Sight:
+        normals = inputs[0, 3:] if self.config.use_normals else None
+        camera = Camera(front_camera().matrix.to(vertices))
+        return Sight(vertices, normals, lambda joints: self.field(features(joints)[0], camera))
 
     def field(self, features: Tensor, camera: Camera) -> PixelAlignedField:
         return PixelAlignedField(features, self.mlp, camera, DEPTH_SCALE)
@@ -110,13 +161,14 @@ class PaperModel(Model):
         widths = (4 * config.width, *config.regressor, config.autoencoder.latent)
         self.regressor = LatentRegressor(widths)
 
-    def forward(self, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        maps, latent = self.encode(image, mask)
-        return maps[-1], self.autoencoder.decode(latent)
+    def forward(self, image: Tensor, mask: Tensor) -> Sight:
+        inputs = self.with_normals(image[None], mask[None])
+        maps, latent = self.encode(inputs)
+        return self._sight(self.decode(latent)[0], inputs, lambda joints: maps[-1])
 
-    def encode(self, image: Tensor, mask: Tensor) -> tuple[list[Tensor], Tensor]:
+    def encode(self, inputs: Tensor) -> tuple[list[Tensor], Tensor]:
         """The feature map of every stack, and the body's latent."""
-        maps, pooled = self.encoder(self.with_normals(image, mask))
+        maps, pooled = self.encoder(inputs)
         return maps, self.regressor(pooled)
 
 
@@ -147,32 +199,45 @@ class SmallModel(Model):
         behind = F.pad(torch.eye(bones), (0, 1), value=-1)
         first[: 2 * bones, -bones - 1 :] = torch.cat([behind, -behind])
 
-    def forward(self, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        votes = self.locator(*self.patches(image, mask))
-        vertices = self.autoencoder.decode(self.lifter(votes.markers()))
-        return self.features(image, mask, self.sticks(vertices)), vertices
+    def forward(self, image: Tensor, mask: Tensor) -> Sight:
+        inputs = self.with_normals(image[None], mask[None])
+        return self._sight(
+            self.find_body(image, mask),
+            inputs,
+            lambda joints: self.features(inputs, joints[None, torch.tensor(STICKS)]),
+        )
+
+    def find_body(self, image: Tensor, mask: Tensor) -> Tensor:
+        """The decoder's vertices (V, 3): the mean of several looks, half of them in a mirror."""
+        count = len(_LOOKS)
+        images, masks = (torch.stack([x] * count + [x.flip(-1)] * count) for x in (image, mask))
+        patches = self.patches(images, masks, torch.tensor(_LOOKS * 2))
+        bodies = self.decode(self.lifter(self.locator.locate(patches, together=True)))
+        return (bodies[:count].mean(0) + self.body.mirrored(bodies[count:].mean(0))) / 2
 
     @property
     def marker_vertices(self) -> Tensor:
         """The markers as indices (M,) of the body's own vertices."""
         return self.autoencoder.hierarchy.origins[self.autoencoder.top][self.markers.cpu()]
 
-    def patches(self, image: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        return describe(load_backbone(self.backbone, image.device), image, mask)
+    def preload(self) -> None:
+        load_backbone(self.backbone, self.pretrained, self.markers.device)
+
+    def patches(self, image: Tensor, mask: Tensor, shifts: Tensor | None = None) -> Patches:
+        backbone = load_backbone(self.backbone, self.pretrained, image.device)
+        return describe(backbone, image, mask, shifts)
 
     def sticks(self, vertices: Tensor) -> Tensor:
         return self.body.joints(vertices)[:, torch.tensor(STICKS)]
 
-    def features(
-        self, image: Tensor, mask: Tensor, sticks: Tensor, left: Tensor | None = None
-    ) -> Tensor:
+    def features(self, inputs: Tensor, sticks: Tensor, left: Tensor | None = None) -> Tensor:
         """The map at half the resolution of a crop, or of windows from its columns `left` (B,)."""
-        ticks = torch.linspace(-1, 1, image.shape[2] // 2, device=image.device)
-        columns = torch.arange(image.shape[3] // 2, device=image.device).expand(len(image), -1)
+        ticks = torch.linspace(-1, 1, inputs.shape[2] // 2, device=inputs.device)
+        columns = torch.arange(inputs.shape[3] // 2, device=inputs.device).expand(len(inputs), -1)
         x = ticks[columns if left is None else columns + left[:, None] // 2]
         distance, depth = draw_sticks(sticks, x, -ticks)
         near = (1 - 5 * distance).clamp(min=0)
-        pixels = F.pixel_unshuffle(self.with_normals(image, mask), 2)
+        pixels = F.pixel_unshuffle(inputs, 2)
         learned = self.encoder(torch.cat([pixels, near, 3 * near * depth], 1))
         parts = learned.float(), -2 * near, DEPTH_SCALE * depth
         return torch.cat([part.movedim(1, -1) for part in parts], -1).movedim(-1, 1)
@@ -184,22 +249,36 @@ PRESETS: dict[str, tuple[Any, Any]] = {
 }
 
 
+@cache
+def load_backbone(name: str, folder: PathLike | None, device: torch.device) -> nn.Module:
+    from transformers import Dinov2Model
+
+    with pretrained(name, folder) as place:
+        backbone: nn.Module = Dinov2Model.from_pretrained(place)
+    return backbone.to(device).eval().requires_grad_(False)
+
+
 def load_model(path: PathLike, body: Body) -> Model:
+    """A checkpoint that was trained on `body`, or else on the free body."""
     tensors, about = checkpoint.read_checkpoint(path)
     # Random initial weights are about to be replaced, and must not use up the caller's seed.
     with reading(path, checkpoint.KIND), torch.random.fork_rng([]), torch.inference_mode(False):
         names = [name for name in tensors if name.startswith("hierarchy.")]
         hierarchy = Hierarchy.from_state({n.partition(".")[2]: tensors.pop(n) for n in names})
-        if not torch.equal(hierarchy.topologies[0].faces, body.faces.cpu()):
+        own = (as_body(one, body.template.device) for one in (body, None))
+        trained = next(
+            (b for b in own if torch.equal(hierarchy.topologies[0].faces, b.faces.cpu())), None
+        )
+        if trained is None:
             raise InputError(
                 f"{path} was trained on a body of {len(hierarchy.rest)} vertices whose faces "
-                f"differ from those of this one, which has {len(body.template)}"
+                f"differ from those of this one, which has {len(body.template)}; give it that body"
             )
         model_type, config_type = PRESETS[about["preset"]]
         settings = {name: _tuples(value) for name, value in about["config"].items()}
         shape = {name: _tuples(value) for name, value in settings.pop("autoencoder").items()}
         config = config_type(**settings, autoencoder=AutoencoderConfig(**shape))
-        model = model_type(config, body, hierarchy)
+        model = model_type(config, trained, hierarchy)
         model.load_state_dict(tensors)
     return model.eval()
 

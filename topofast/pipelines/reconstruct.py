@@ -5,67 +5,65 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
-from topofast.body.fitting import BodyFit, Fitter
-from topofast.body.model import Body
-from topofast.body.skeleton import JOINTS
+from topofast.avatar.colouring import PhotoColouring
+from topofast.avatar.views import Stage
+from topofast.body.fitting import Fitter
+from topofast.body.model import Body, as_body
 from topofast.errors import InputError, ReconstructionError
 from topofast.geometry.arrays import as_floats
-from topofast.geometry.camera import Camera, front_camera
+from topofast.geometry.camera import Camera
 from topofast.geometry.crop import Crop, network_input
 from topofast.geometry.mesh import Mesh
+from topofast.geometry.outline import Outline
+from topofast.geometry.surface import extract_surface
+from topofast.geometry.topology import Topology
+from topofast.io.checkpoint import is_checkpoint
 from topofast.io.files import PathLike
 from topofast.io.images import Picture, read_person
-from topofast.io.meshes import write_mesh
 from topofast.nn.field import PixelAlignedField
-from topofast.nn.markers import load_backbone
 from topofast.ops.checks import as_device
-from topofast.pipelines.models import SHIPPED, Model, SmallModel, load_model
-from topofast.register.api import Registration, register
-from topofast.register.body import fit_to_field
+from topofast.pipelines import pifu
+from topofast.pipelines.finder import Box, Finder
+from topofast.pipelines.models import SHIPPED, Model, load_model
+from topofast.pipelines.result import TEXTURE_SIZE, Result
+from topofast.register.api import register
+from topofast.register.body import fit_to_field, fit_to_outline, match_depth
+from topofast.register.details import Details
 from topofast.register.target import Target
+from topofast.register.transfer import Transfer
 
-STAGES = ("reading", "networks", "fitting", "registration")
+STAGES = ("reading", "finding", "networks", "fitting", "registration")
 FEWEST_PIXELS = 32
 
 
-@dataclass(frozen=True)
-class Reconstruction:
+@dataclass(frozen=True, eq=False)
+class Reconstruction(Result):
     """A person in metres, as in the photo: +X to its right, +Y up, +Z toward the viewer.
 
     The pelvis is above the origin, and the body's lowest point is at Y = 0.
 
     Attributes:
-        decoded: the graph decoder's bare mesh.
-        fit: the shape and pose fitted to that mesh and to the field.
-        body: the mesh of that fit.
+        decoded: the graph decoder's bare mesh, which the body was fitted to.
         field: the clothed shape.
-        registration: of the subdivided body to the field.
-        joints: (3,) each, by SMPL-X's names.
         crop: the part of the upright photo that the networks saw.
+        picture: that part in RGBA, with the mask as alpha.
         timings: seconds for each of `STAGES`.
     """
 
     decoded: Mesh
-    fit: BodyFit
-    body: Mesh
     field: PixelAlignedField
-    registration: Registration
-    joints: dict[str, Tensor]
     crop: Crop
+    picture: Image.Image
     timings: dict[str, float]
-
-    @property
-    def mesh(self) -> Mesh:
-        """The clothed mesh. Its faces are the same for every photo."""
-        return self.registration.mesh
 
     def to_pixels(self, points: Any) -> Tensor:
         """Points (..., 3) as (x, y) in the upright photo, whose first pixel's centre is (0, 0)."""
@@ -74,18 +72,44 @@ class Reconstruction:
             raise InputError(f"points must have shape (..., 3), not {tuple(points.shape)}")
         return self.crop.to_pixels(self.field.camera.project(points[..., None, :])[..., 0, :2])
 
-    def save(self, path: PathLike) -> None:
-        """Writes the clothed mesh as .ply, .obj or .glb."""
-        write_mesh(path, self.mesh)
+    def surface(self, resolution: int = 256) -> Mesh:
+        """The field's own surface, by marching cubes."""
+        low, high = self.mesh.vertices.aminmax(dim=0)
+        middle, reach = (low + high) / 2, 0.55 * (high - low).max()
+        return extract_surface(self.field, (middle - reach, middle + reach), resolution)
+
+    def _colouring(self) -> PhotoColouring:
+        in_crop = self.field.camera.project(self.mesh.vertices).cpu() * torch.tensor([1, -1, 1])
+        return PhotoColouring(in_crop, np.asarray(self.picture))
+
+    def _panels(self, stage: Stage) -> dict[str, np.ndarray]:
+        white = Image.new("RGBA", self.picture.size, "white")
+        photo = (
+            Image.alpha_composite(white, self.picture).crop(self.picture.getbbox()).convert("RGB")
+        )
+        size = 2 * stage.width, stage.size
+        photo = ImageOps.contain(photo, (size[0], round(0.95 * size[1])))
+        (sheet := Image.new("RGB", size, "white")).paste(
+            photo, tuple((np.array(size) - photo.size) // 2)
+        )
+        meshes = {"body": self.body, "field": self.surface(192)}
+        return {"input": np.asarray(sheet)} | {
+            k: next(stage.views(m, None, 0)) for k, m in meshes.items()
+        }
 
 
 class Reconstructor:
     """A trained model, ready for photos. Make one with `load`."""
 
-    def __init__(self, model: Model) -> None:
-        self.model = model.eval().requires_grad_(False)
+    def __init__(
+        self, model: Model, body: Body | None = None, shape: pifu.Pifu | None = None
+    ) -> None:
+        """`body` is the one to answer in. `shape` gives the field, in place of the model's own."""
+        self.model, self.pifu = model.eval().requires_grad_(False), shape
         self.device = model.body.template.device
-        self._fitter = Fitter(model.body)
+        self.body = body or model.body
+        self._transfer = Transfer(model.body, self.body) if self.body is not model.body else None
+        self._fitter, self._finder = Fitter(self.body), Finder(model.pretrained, self.device)
 
     @classmethod
     def load(
@@ -93,20 +117,24 @@ class Reconstructor:
         path: PathLike | None = None,
         device: torch.device | str = "cpu",
         *,
-        backbone: PathLike | None = None,
+        body: Body | PathLike | None = None,
+        pretrained: PathLike | None = None,
     ) -> "Reconstructor":
         """
         Args:
-            path: a checkpoint from `topofast train`; by default the shipped `small` model.
-            backbone: a folder with the small model's DINOv2. By default it comes from the Hugging
-                Face hub, 88 MB, once.
+            path: a checkpoint from `topofast train` or PIFu's `net_G`; by default the shipped one.
+            body: an SMPL-X or SMPL model to answer in, instead of the free body.
+            pretrained: a folder with the pretrained networks; see docs/cli.md. By default they come
+                from the Hugging Face hub, once.
         """
-        device = as_device(device)
-        model = load_model(SHIPPED if path is None else path, Body.load()).to(device)
-        if isinstance(model, SmallModel):
-            model.backbone = str(backbone or model.backbone)
-            load_backbone(model.backbone, device)
-        return cls(model)
+        device, shape = as_device(device), None
+        if path is not None and not is_checkpoint(path):
+            shape, path = pifu.load_pifu(path, device), None
+        body = as_body(body, device)
+        model = load_model(path or SHIPPED, body).to(device)
+        model.pretrained = pretrained
+        model.preload()
+        return cls(model, body, shape)
 
     @torch.no_grad()
     def __call__(
@@ -115,20 +143,25 @@ class Reconstructor:
         mask: Picture | None = None,
         height: float = 1.75,
         *,
+        box: Box | None = None,
         method: Literal["search", "paper"] = "search",
+        subdivide: bool = True,
         on_stage: Callable[[str], None] | None = None,
     ) -> Reconstruction:
         """
         Args:
             photo: one whole person. A path, a PIL image, or an array (H, W, 3 or 4).
-            mask: white on the person, in any of those forms. By default the photo's alpha.
+            mask: white on the person, in any of those forms. By default the photo's alpha; and if
+                it has none, the person is found and cut out.
             height: the person's stature when standing, in metres.
+            box: left, top, right and bottom of the person to take, in the upright photo's pixels.
             method: "paper" registers the decoder's mesh by Eq. 8, and not the fitted body.
+            subdivide: split the body's triangles in four before registering.
             on_stage: called with each of `STAGES` as it begins.
         """
         if not 0.3 <= height <= 3:
             raise InputError(f"height is in metres and must be from 0.3 to 3, not {height}")
-        model, body, timings = self.model, self.model.body, {}
+        body, timings = self.body, {}
 
         @contextmanager
         def stage(name: str) -> Iterator[None]:
@@ -143,53 +176,112 @@ class Reconstructor:
             timings[name] = time.perf_counter() - start
 
         with stage("reading"):
-            crop, image, person = self._cut(read_person(photo, mask))
+            photo = read_person(photo, mask)
+        with stage("finding"):
+            crop, photo = self._find(photo, box)
+            picture = crop.cut(photo, min(max(round(2 * crop.radius), 256), TEXTURE_SIZE))
+            image, person = self._input(crop, photo, self.model.config.size)
         with stage("networks"):
-            features, decoded = (x[0].float() for x in model(image[None], person[None]))
-            field = model.field(features, Camera(front_camera().matrix.to(self.device)))
-            _require_surface(field, body, decoded)
+            sight, outline = self.model(image, person), Outline(person)
+            decoded = self._transfer(sight.vertices) if self._transfer else sight.vertices
+            if not 0 < float(body.stature(decoded)) < math.inf:
+                raise ReconstructionError(
+                    "the model's body has no finite size; are its weights damaged?"
+                )
+            shape = self.pifu and self.pifu.field(self._input(crop, photo, pifu.SIZE)[0])
         with stage("fitting"):
-            fit = self._fitter.to_vertices(decoded, noise=0.01, steps=4)
-            fit = fit_to_field(self._fitter, fit, Target(field, decoded), learned=True)
+            fit = self._fitter.to_vertices(decoded, noise=0.01, steps=3)
+            fit = fit_to_outline(self._fitter, fit, outline)
+            shape = shape or sight.field(fit.joints(body).to(self.device))
+            target = Target(shape, decoded)
+            if self.pifu:  # It has its own idea of where the person is in depth.
+                decoded = decoded + (shift := match_depth(self._fitter, fit, target)).to(decoded)
+                fit = replace(fit, translation=fit.translation + shift)
+            _require_surface(shape, body, decoded)
+            fit = fit_to_field(self._fitter, fit, target, learned=True)
 
             # From the crop's frame to the result's.
             heights = body(fit.shape).vertices[:, 1]
             unit = fit.scale * float(heights.max() - heights.min()) / height
-            vertices = fit.mesh(body).vertices.to(self.device)
-            origin = body.joints(vertices)[0]
-            origin[1] = vertices[:, 1].min()
-            fit = fit.moved(body, torch.eye(3), 1 / unit, -origin / unit)
-            bare = fit.mesh(body)
+            origin = fit.joints(body)[0]
+            origin[1] = fit.mesh(body).vertices[:, 1].min()
+            fit = fit.moved(body, torch.eye(3), 1 / unit, -origin / unit).to(self.device)
+            origin, bare = origin.to(self.device), fit.mesh(body)
             decoder_mesh = Mesh((decoded - origin) / unit, body.faces)
-            matrix = front_camera(unit).matrix.to(origin)
-            matrix[:3, 3] = origin * matrix.diagonal()[:3].sign()
-            field = model.field(features, Camera(matrix))
+            to_crop = torch.diag(origin.new_tensor([unit, unit, unit, 1]))
+            to_crop[:3, 3] = origin
+            camera = Camera(shape.camera.matrix @ to_crop)
+            shape = PixelAlignedField(shape.features, shape.mlp, camera, shape.depth_scale)
         with stage("registration"):
             start, fixed = (
                 (decoder_mesh, body.pinned) if method == "paper" else (bare, body.uncovered)
             )
-            found = register(start, field, fixed=fixed, method=method, subdivide=True)
-        joints = dict(zip(JOINTS, body.joints(bare.vertices), strict=True))
-        return Reconstruction(decoder_mesh, fit, bare, field, found, joints, crop, timings)
+            if subdivide:
+                start, fixed = body.subdivision(start), body.subdivision.mask(fixed)
+            found = register(start, shape, fixed=fixed, method=method)
+            if method == "search":
+                normals = None if self.pifu else sight.normals
+                fine = _details(body, subdivide)(
+                    unit * found.mesh.vertices + origin, outline, normals
+                )
+                offsets = ((fine.to(origin) - origin) / unit - start.vertices) * ~fixed[:, None]
+                found = replace(
+                    found, mesh=Mesh(start.vertices + offsets, start.faces), offsets=offsets
+                )
+        return Reconstruction(
+            fit, bare, found, 1.0, body, decoder_mesh, shape, crop, picture, timings
+        )
 
-    def _cut(self, photo: Image.Image) -> tuple[Crop, Tensor, Tensor]:
-        mask = np.asarray(photo.getchannel("A")) > 0
-        crop = Crop.around(mask)
+    def _find(self, photo: Image.Image, box: Box | None) -> tuple[Crop, Image.Image]:
+        """The crop about the person, and the photo with them alone in its alpha."""
+        box = None if box is None else _checked(box, photo)
+        if photo.mode == "RGB":
+            photo.putalpha(self._finder.mask(photo, box or self._finder.box(photo)))
+        elif box:
+            corners: Any = tuple(map(round, box))
+            (alpha := Image.new("L", photo.size)).paste(
+                photo.crop(corners).getchannel("A"), corners[:2]
+            )
+            photo.putalpha(alpha)
+        if (bounds := photo.getbbox()) is None:
+            raise ReconstructionError("no person was found in the box")
+        if 0 in bounds[:2] or bounds[2] == photo.width or bounds[3] == photo.height:
+            warnings.warn("the person touches the photo's border, and may be cut off", stacklevel=4)
+        return Crop.around(*bounds), photo
+
+    def _input(self, crop: Crop, photo: Image.Image, size: int) -> tuple[Tensor, Tensor]:
         # Pillow weighs colours by alpha as it resizes, so no background bleeds in.
-        pixels = torch.from_numpy(np.array(crop.cut(photo, self.model.config.size))).to(self.device)
+        pixels = torch.from_numpy(np.array(crop.cut(photo, size))).to(self.device)
         person = pixels[..., 3] > 127
         if crop.extent < FEWEST_PIXELS or not person.any():
             raise InputError(
                 f"the mask is too small or too thin for a person, who needs {FEWEST_PIXELS} pixels"
             )
-        if mask[[0, -1]].any() or mask[:, [0, -1]].any():
-            warnings.warn("the person touches the photo's border, and may be cut off", stacklevel=4)
-        return crop, network_input(pixels[..., :3], person), person
+        return network_input(pixels[..., :3], person), person
+
+
+@lru_cache(4)
+def _details(body: Body, subdivided: bool) -> Details:
+    if subdivided:
+        fixed = body.subdivision.mask(body.uncovered)
+        return Details(Topology(body.subdivision.faces, len(fixed)), fixed)
+    return Details(body.topology, body.uncovered)
+
+
+def _checked(box: Any, photo: Image.Image) -> Box:
+    """The part of a box that is in the photo."""
+    corners = as_floats(box, "box").cpu().numpy()
+    if corners.shape == (4,):
+        left, top, right, bottom = corners.clip(0, photo.size * 2).tolist()
+        if right - left >= 4 and bottom - top >= 4:
+            return left, top, right, bottom
+    raise InputError(
+        f"box must be left, top, right and bottom in the photo's {photo.width} x {photo.height} "
+        f"pixels, not {corners.tolist()}"
+    )
 
 
 def _require_surface(field: PixelAlignedField, body: Body, vertices: Tensor) -> None:
-    if not 0 < float(body.stature(vertices)) < math.inf:
-        raise ReconstructionError("the model's body has no finite size; are its weights damaged?")
     joints = body.joints(vertices)
     probes = torch.cat([joints, vertices[::8], 1.5 * vertices[::8] - 0.5 * joints[0]])
     inside = field(probes[field.camera.sees(probes)]) > 0.5

@@ -2,22 +2,27 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from topofast.avatar.colouring import ScanColouring
+from topofast.avatar.views import Stage, upright
 from topofast.body.fitting import BodyFit, Fitter
-from topofast.body.model import Body
+from topofast.body.model import Body, as_body
 from topofast.errors import InputError, ReconstructionError
 from topofast.geometry.mesh import Mesh, area_vectors, as_mesh
+from topofast.geometry.paint import Paint
 from topofast.geometry.raycast import Scene
 from topofast.io.files import PathLike
-from topofast.io.meshes import read_mesh, write_mesh
-from topofast.pipelines.models import SHIPPED, SmallConfig, SmallModel, load_model
+from topofast.io.meshes import painted, read_painted
+from topofast.pipelines.models import SHIPPED, SmallModel, load_model
+from topofast.pipelines.result import Result
 from topofast.pipelines.turntable import Turntable, triangulate
 from topofast.register.api import Registration, register
 from topofast.register.body import ScanFitter
@@ -31,34 +36,43 @@ _STRAIN_TO_RANK, _STRAIN_TO_REFUSE = 2e-5, 2e-4
 _QUICK, _THOROUGH = (0.15, 0.1, 0.07, 0.05, 0.04), (0.06, 0.05, 0.04, 0.03, 0.03, 0.02, 0.02, 0.015)
 
 
-@dataclass(frozen=True)
-class ScanRegistration:
-    """All in the scan's own frame and units.
+#: Metres, inches, centimetres and millimetres.
+_UNITS = (1.0, 1 / 0.0254, 100.0, 1000.0)
 
-    Attributes:
-        fit: the shape, pose, scale and translation of the body under the clothes.
-        body: that body's mesh.
-        registration: of the subdivided body to the scan.
-    """
 
-    fit: BodyFit
-    body: Mesh
-    registration: Registration
+@dataclass(frozen=True, eq=False)
+class ScanRegistration(Result):
+    """All in the scan's own frame and units."""
 
-    @property
-    def mesh(self) -> Mesh:
-        """The clothed mesh. Its faces are the same for every scan."""
-        return self.registration.mesh
+    _scan: Mesh = field(repr=False)
+    _paint: Paint | None = field(repr=False)
 
-    def save(self, path: PathLike) -> None:
-        """Writes the clothed mesh as .ply, .obj or .glb."""
-        write_mesh(path, self.mesh)
+    def _colouring(self) -> ScanColouring | None:
+        if self._paint is None:
+            return None
+        scan, ours = (
+            ((m.vertices - self.fit.translation) / self.fit.scale).float().cpu()
+            for m in (self._scan, self.mesh)
+        )
+        return ScanColouring(ours, Scene(Mesh(scan, self._scan.faces)), self._paint)
+
+    def _panels(self, stage: Stage) -> dict[str, np.ndarray]:
+        (scan,), (body,) = stage.views(self._scan, self._paint, 0), stage.views(self.body, None, 0)
+        return {"input": scan, "body": body}
+
+    def _upright(self) -> np.ndarray:
+        return upright(self.fit.pose[0])
 
 
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
 def register_scan(
-    scan: Any, body: Body | None = None, init: Any = None, *, backbone: PathLike | None = None
+    scan: Any,
+    body: Body | PathLike | None = None,
+    init: Any = None,
+    *,
+    subdivide: bool = True,
+    pretrained: PathLike | None = None,
 ) -> ScanRegistration:
     """Gives a scan of one person the body's topology.
 
@@ -66,36 +80,45 @@ def register_scan(
 
     Args:
         scan: a `Mesh`, a `trimesh.Trimesh` or a path.
-        body: by default the free one.
+        body: an SMPL-X or SMPL model; by default the free one.
         init: the person's known shape and pose: a `BodyFit`, a mapping with those keys, or the
             pair. Without it the shipped model looks at the scan from several sides.
-        backbone: a folder with that model's DINOv2; see `Reconstructor.load`.
+        subdivide: split the body's triangles in four before registering.
+        pretrained: a folder with that model's DINOv2; see `Reconstructor.load`.
 
     Raises:
         ReconstructionError: if no body explains the scan.
     """
-    scan = read_mesh(scan) if isinstance(scan, str | os.PathLike) else as_mesh(scan, "scan")
-    body = body or _free_body()
-    fit, scene, unit, centre = fit_scan(scan, body, init, backbone)
+    if isinstance(scan, str | os.PathLike):
+        scan, paint = read_painted(scan)
+    elif hasattr(scan, "visual") and len(as_mesh(scan, "scan").faces):
+        scan, paint = painted([scan])
+    else:
+        scan, paint = as_mesh(scan, "scan"), None
+    body = as_body(body)
+    fit, scene, unit, centre = fit_scan(scan, body, init, pretrained)
 
-    found = register(fit.mesh(body), scene, fixed=body.uncovered, subdivide=True)
+    found = register(fit.mesh(body), scene, fixed=body.uncovered, subdivide=subdivide)
     if not found.converged:
         raise ReconstructionError("the fit failed: much of the body finds no surface in the scan")
     offsets, residual = (unit * x.to(centre) for x in (found.offsets, found.residual))
     mesh = Mesh(unit * found.mesh.vertices.to(centre) + centre, found.mesh.faces)
-    fit = fit.moved(body, torch.eye(3), unit, centre)
-    return ScanRegistration(fit, fit.mesh(body), Registration(mesh, offsets, residual, True))
+    fit = fit.moved(body, torch.eye(3), unit, centre).to(centre.device)
+    # A scan in no usual unit, such as a figurine or one that was normalised, is taken for an adult.
+    unit = next((usual for usual in _UNITS if 0.55 < fit.scale / usual < 1.35), fit.scale)
+    found = Registration(mesh, offsets, residual, True)
+    return ScanRegistration(fit, fit.mesh(body), found, unit, body, scan, paint)
 
 
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
 def fit_scan(
-    scan: Mesh, body: Body, init: Any, backbone: PathLike | None = None
+    scan: Mesh, body: Body, init: Any, pretrained: PathLike | None = None
 ) -> tuple[BodyFit, Scene, float, Tensor]:
     """The fit to (scan - centre) / unit, which is in about metres; that mesh; unit; and centre."""
     scene, unit, centre = _in_metres(scan)
     fitter = ScanFitter(Fitter(body), scene)
-    guesses = _from_views(fitter, scene, backbone) if init is None else _from_known(fitter, init)
+    guesses = _from_views(fitter, scene, pretrained) if init is None else _from_known(fitter, init)
 
     def cost(fit: BodyFit, strain: float = _STRAIN_TO_RANK) -> float:
         return fitter.error(fit) + strain * fitter.fitter.strain(fit)
@@ -111,13 +134,8 @@ def fit_scan(
 
 
 @cache
-def _free_body() -> Body:
-    return Body.load()
-
-
-@cache
 def _shipped_model() -> SmallModel:
-    model = load_model(SHIPPED, _free_body())
+    model = load_model(SHIPPED, as_body(None))
     assert isinstance(model, SmallModel)
     return model
 
@@ -145,9 +163,9 @@ def _ups(points: Tensor) -> list[Tensor]:
     return [sign * axis for axis in tall for sign in (1, -1)]
 
 
-def _from_views(fitter: ScanFitter, scene: Scene, backbone: PathLike | None) -> list[BodyFit]:
+def _from_views(fitter: ScanFitter, scene: Scene, pretrained: PathLike | None) -> list[BodyFit]:
     model = _shipped_model()
-    model.backbone = str(backbone or SmallConfig.backbone)
+    model.pretrained = pretrained
     table = Turntable(model, scene, fitter.points)
     candidates = []
     for up in _ups(fitter.points):
@@ -168,7 +186,7 @@ def _from_views(fitter: ScanFitter, scene: Scene, backbone: PathLike | None) -> 
             if len(taken) < 4 and all((markers - other).norm(dim=1).max() > 0.1 for other in taken):
                 taken.append(markers)
                 guesses.append(table.body(view, markers))
-    own = fitter.fitter if fitter.fitter.body is model.body else Fitter(model.body)
+    own = fitter.fitter if fitter.fitter.body.is_free else Fitter(model.body)
     fits = [own.to_vertices(vertices, noise=0.03, steps=3) for vertices in guesses]
     if own is fitter.fitter:
         return fits

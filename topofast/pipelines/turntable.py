@@ -56,9 +56,8 @@ class Turntable:
             masks.append(torch.from_numpy(hits.mask))
             frames.append((rotation, centre, zoom, turned[:, 2].mean()))
         mask = torch.stack(masks)
-        found = self.model.locator(
-            *self.model.patches(network_input(torch.stack(images), mask), mask)
-        ).markers()
+        patches = self.model.patches(network_input(torch.stack(images), mask), mask)
+        found = self.model.locator.locate(patches, together=False)
 
         views = []
         for (rotation, centre, zoom, depth), markers in zip(frames, found, strict=True):
@@ -72,7 +71,7 @@ class Turntable:
         seen = (markers @ view.rotation.T - view.centre) * view.zoom
         depth = seen[:, 2].mean()
         seen[:, 2] -= depth
-        vertices = self.model.autoencoder.decode(self.model.lifter(seen[None]))[0]
+        vertices = self.model.decode(self.model.lifter(seen[None]))[0]
         vertices[:, 2] += depth - vertices[self.model.marker_vertices, 2].mean()
         return (vertices / view.zoom + view.centre) @ view.rotation
 

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from topofast.body.fitting import BodyFit, Fitter, Matches
+from topofast.geometry.outline import Outline
 from topofast.geometry.raycast import Scene
 from topofast.register.crossings import FieldFinder
 from topofast.register.target import Target
@@ -50,10 +51,53 @@ def fit_to_field(fitter: Fitter, fit: BodyFit, field: Target, learned: bool = Fa
     return fit
 
 
+def fit_to_outline(fitter: Fitter, fit: BodyFit, outline: Outline) -> BodyFit:
+    """Moves a fit in a crop's frame until it lies inside the outline, and fills it."""
+    rows, start = torch.arange(len(fitter.samples)), fitter.surface(fit)[0]
+    ease = fit.scale * EASE * (0.2 + ~fitter.body.uncovered.cpu()[fitter.samples])
+    edge = outline.edge[:: len(outline.edge) // 400 + 1]
+    edge_ways = outline(edge)[1]
+    for _ in range(4):
+        points, normals = fitter.surface(fit)
+        distances, ways = outline(points)
+        out = (distances + ease / 2).clamp(min=0)
+        rim = (normals[:, 2].abs() < 0.5).nonzero()[:, 0]
+        tree = KDTree(_oriented(points[rim, :2], normals[rim, :2]))
+        some = rim[tree.query(_oriented(edge, edge_ways[:, :2]), 3)[1]]
+        slack = ((edge[:, None] - points[some, :2]) * edge_ways[:, None, :2]).sum(2) - ease[some]
+        slack, outermost = slack.min(1)
+        some = some.gather(1, outermost[:, None])[:, 0]
+        matches = Matches(
+            torch.cat([rows, rows, some]),
+            torch.cat(
+                [start, points - ways * out[:, None], points[some] + edge_ways * slack[:, None]]
+            ),
+            torch.cat(
+                [
+                    torch.ones(len(rows)),
+                    4 * (out > 0) * _under_clothes(out, 0.06),
+                    _under_clothes(slack, 0.025),
+                ]
+            ),
+            torch.cat([torch.tensor([0.0, 0, 1]).expand_as(start), ways, edge_ways]),
+        )
+        fit = fitter.step(fit, matches, 0.008, damping=100)
+    return fit
+
+
+def match_depth(fitter: Fitter, fit: BodyFit, field: Target) -> Tensor:
+    """The shift (3,) along Z that puts most of a fit inside a field."""
+    points, normals = (x[::4] for x in fitter.surface(fit))
+    shifts = torch.linspace(-0.5, 0.5, 51)[:, None] * torch.tensor([0, 0, 1])
+    probes = (points - 0.02 * normals + shifts[:, None]).flatten(0, 1).to(field.axis)
+    inside = field.logit(probes).sigmoid().view(len(shifts), -1).mean(1).cpu()
+    return (50 * inside).softmax(0) @ shifts
+
+
 class ScanFitter:
     """Iterated closest points, both ways, against the outer surface of a scan in about metres."""
 
-    def __init__(self, fitter: Fitter, scene: Scene) -> None:
+    def __init__(self, fitter: Fitter, scene: Scene, ease: float = EASE) -> None:
         self.fitter = fitter
         points, normals, _ = scene.outer_points(8000)
         person = _largest_cluster(points, gap=0.1)
@@ -62,7 +106,7 @@ class ScanFitter:
             torch.from_numpy(normals[person]),
         )
         self._tree = KDTree(_oriented(self.points, self.normals))
-        self._ease = EASE * ~fitter.body.uncovered.cpu()[fitter.samples]
+        self._ease = ease * ~fitter.body.uncovered.cpu()[fitter.samples]
         self._some = slice(None, None, max(len(self.points) // 1200, 1))
 
     def centred(self, fit: BodyFit) -> BodyFit:

@@ -69,6 +69,20 @@ class Plan:
         self.smoother = ops.Smoother(ops.Sparse(columns[np.diff(columns.indptr) > 0]))
         self.blur = ops.Sparse(scipy.sparse.eye_array(len(free)) - 0.8 * columns[free])
 
+    def unfold(self, rest: Tensor, facing: Tensor, offsets: Tensor) -> Tensor:
+        """Evens out the offsets around faces that no longer point the way of `facing` (F, 3)."""
+        for attempt in range(_UNFOLDINGS):
+            moved = area_vectors(rest.index_add(0, self.free, offsets), self.faces)
+            turned = self.faces[torch.linalg.vecdot(moved, facing) < 0]
+            if len(turned) <= len(self.faces) // 2000:
+                break
+            loose = torch.zeros_like(rest[:, :1]).index_fill_(0, turned.flatten(), 1)[self.free]
+            for _ in range(1 + attempt // 2):  # A stubborn fold needs more room.
+                loose = loose.maximum(ops.resample(loose, self.blur))
+            for _ in range(1 + attempt):
+                offsets = offsets.lerp(ops.resample(offsets, self.blur), loose)
+        return offsets
+
 
 def optimise(
     vertices: Tensor,
@@ -96,7 +110,7 @@ def optimise(
                 fit.solve(settings)
             if near:
                 break
-    fit.unfold()
+    fit.offsets = plan.unfold(vertices, area_vectors(vertices, plan.faces), fit.offsets)
     return fit.offsets, fit.residual(first)
 
 
@@ -117,7 +131,6 @@ class _Fit:
         for _ in range(min(round((_SEAM * self.size / self.spacing) ** 2), 30)):
             away = ops.resample(away, plan.blur)
         self.shares *= (away[:, 0] ** 16).clamp(min=1e-3)
-        self.rest_facing = area_vectors(vertices, plan.faces)
 
     def vertices(self) -> Tensor:
         return self.rest.index_add(0, self.plan.free, self.offsets)
@@ -174,21 +187,6 @@ class _Fit:
             return
         arguments = self.targets, self.weights, self.normals, stiffness, settings.grip
         self.offsets = self.plan.smoother(self.offsets, *arguments, 0.2 if stiffness > 4 else 0.003)
-
-    def unfold(self) -> None:
-        """Evens out the offsets around faces that have turned over: even offsets fold nothing."""
-        plan = self.plan
-        for attempt in range(_UNFOLDINGS):
-            facing = area_vectors(self.vertices(), plan.faces)
-            turned = plan.faces[torch.linalg.vecdot(facing, self.rest_facing) < 0]
-            if len(turned) <= len(plan.faces) // 2000:
-                break
-            marked = torch.zeros_like(self.rest[:, :1]).index_fill_(0, turned.flatten(), 1)
-            loose = marked[plan.free]
-            for _ in range(1 + attempt // 2):  # A stubborn fold needs more room.
-                loose = loose.maximum(ops.resample(loose, plan.blur))
-            for _ in range(1 + attempt):
-                self.offsets = self.offsets.lerp(ops.resample(self.offsets, plan.blur), loose)
 
     def residual(self, reach: float) -> Tensor:
         gaps = ((self.targets - self.offsets) * self.normals).sum(1).abs()

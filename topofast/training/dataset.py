@@ -1,27 +1,39 @@
 """A prepared data set: a folder with one .npz file for each view of each person."""
 
 import multiprocessing
+import os
+import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from topofast.errors import InputError
-from topofast.io.files import read_arrays, reading, require_version, writing
+from topofast.body.model import Body
+from topofast.errors import InputError, ReconstructionError
+from topofast.io.files import read_arrays, reading, require_version, write_arrays
 from topofast.training.people.generator import People
+from topofast.training.people.scans import Scans, scans_in
 
 FORMAT_VERSION = 1
 _KIND = "a training sample"
 
 
+#: The VALID avatars that are kept for testing.
+HELD_OUT_AVATARS = ("MENA_", "White_")
+
+
 @dataclass(frozen=True)
 class Recipe:
-    """What to generate. Person i depends on the recipe and on i alone."""
+    """What to make. Person i depends on the recipe and on i alone.
+
+    Attributes:
+        scans: a folder of scans to take as they are, instead of generating people.
+    """
 
     data: Path | None
     size: int
@@ -29,41 +41,72 @@ class Recipe:
     views: int = 3
     seed: int = 0
     held_out: bool = False
+    body: Path | None = None
+    scans: Path | None = None
+    motions: Path | None = None
 
 
-def prepare(folder: Path, recipe: Recipe, people: int, workers: int = 1) -> Iterator[int]:
-    """Generates the people that `folder` still lacks, and yields each one's number when done."""
-    _people(recipe)  # A bad data folder fails here, before anything is written.
+def prepare(
+    folder: Path, recipe: Recipe, people: int, workers: int = 1
+) -> Iterator[InputError | ReconstructionError | None]:
+    """Makes the people that `folder` still lacks. Yields, for each, the error that stopped it."""
+    _sources(folder, recipe)  # A bad data folder fails here, before anything is written.
     folder.mkdir(parents=True, exist_ok=True)
     write = partial(_write_person, folder, recipe)
     if workers == 1:
         yield from map(write, range(people))
         return
     spawn = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(workers, spawn, torch.set_num_threads, (1,))
+    pool = ProcessPoolExecutor(workers, spawn, _use_one_thread)
     try:
-        yield from pool.map(write, range(people), chunksize=8)
+        yield from pool.map(write, range(people), chunksize=1 if recipe.scans else 8)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-@cache
-def _people(recipe: Recipe) -> People:
-    return People(recipe.data, recipe.held_out)
+def _use_one_thread() -> None:
+    torch.set_num_threads(1)
+    os.environ["IGL_NUM_THREADS"] = "1"
 
 
-def _write_person(folder: Path, recipe: Recipe, number: int) -> int:
-    stem = f"{'test' if recipe.held_out else 'train'}{recipe.seed}-{number:06}"
+@lru_cache(1)
+def _sources(folder: Path, recipe: Recipe) -> tuple[People, Scans]:
+    body = Body.load(recipe.body)
+    if recipe.scans:
+        paths = scans_in(recipe.scans)
+    else:
+        avatars = (
+            recipe.data.glob("valid-avatars/*.glb") if recipe.data and not recipe.held_out else ()
+        )
+        paths = sorted(path for path in avatars if not path.name.startswith(HELD_OUT_AVATARS))
+    scans = Scans(
+        recipe.scans or recipe.data or folder, paths, body, folder / "fits", 2 * recipe.size
+    )
+    return People(recipe.data, recipe.held_out, body, scans, recipe.motions), scans
+
+
+def _write_person(
+    folder: Path, recipe: Recipe, number: int
+) -> InputError | ReconstructionError | None:
+    people, scans = _sources(folder, recipe)
+    name = scans.key(number) if recipe.scans else f"{number:06}"
+    stem = f"{'test' if recipe.held_out else 'train'}{recipe.seed}-{name}"
     paths = [folder / f"{stem}-{view}.npz" for view in range(recipe.views)]
-    if not all(path.exists() for path in paths):
-        rng = np.random.default_rng([recipe.seed, recipe.held_out, number])
-        samples = _people(recipe).samples(rng, recipe.size, recipe.points, recipe.views)
-        for path, sample in zip(paths, samples, strict=True):
-            with writing(path) as scratch:
-                np.savez_compressed(
-                    scratch, allow_pickle=False, format_version=FORMAT_VERSION, **sample
-                )
-    return number
+    if all(path.exists() for path in paths):
+        return None
+    rng = np.random.default_rng([recipe.seed, recipe.held_out, zlib.crc32(name.encode())])
+    if recipe.scans:
+        try:
+            scan = scans.get(number)
+        except (InputError, ReconstructionError) as error:
+            return error
+        person = people.posed([scan.layer], scan.shape, scan.pose)
+    else:
+        person = people.person(rng)
+    samples = people.samples(rng, person, recipe.size, recipe.points, recipe.views)
+    for path, sample in zip(paths, samples, strict=True):
+        write_arrays(path, FORMAT_VERSION, sample)
+    return None
 
 
 class Samples:
@@ -76,6 +119,14 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def split(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Indices to train on, and up to `most` of other people, if any can be spared."""
+        _, person = np.unique([p.stem.rpartition("-")[0] for p in self.paths], return_inverse=True)
+        people = np.random.default_rng(0).permutation(person.max() + 1)
+        spared = people[: min(len(people) // 20, most * len(people) // len(person) + 1)]
+        held = np.isin(person, spared)
+        return np.flatnonzero(~held), np.flatnonzero(held)[:most]
 
     def read(self, indices: Sequence[int] | np.ndarray, *names: str) -> dict[str, Tensor]:
         """The named arrays of some samples, stacked, with floating-point ones in float32."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from PIL import Image
+import torch.nn.functional as F
+from PIL import Image, ImageFilter
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from torch import Tensor
@@ -26,37 +27,69 @@ class Viewpoint:
 
     @classmethod
     def draw(cls, rng: np.random.Generator) -> "Viewpoint":
-        yaw = rng.normal(0, 35) if rng.random() < 0.45 else rng.uniform(-180, 180)
-        angles = yaw, rng.normal(4, 8), rng.normal(0, 3)
+        yaws = rng.normal(0, 8), rng.normal(0, 35), rng.uniform(-180, 180)
+        # Some cameras are level and far off, as in a studio; the rest are held by someone.
+        held = rng.random() < 0.7
+        angles = rng.choice(yaws, p=(0.15, 0.3, 0.55)), *(held * rng.normal((5, 0), (8, 3)))
         rotation = torch.from_numpy(Rotation.from_euler("yxz", angles, degrees=True).as_matrix())
         # A mask's box is never exact, so neither is the crop.
         zoom, (x, y) = rng.normal(1, 0.012), rng.normal(0, 0.008, 2)
-        return cls(rotation.float(), 1 / rng.uniform(0.01, 0.3), zoom, (x, y))
+        return cls(rotation.float(), 1 / rng.uniform(0.001, 0.3 if held else 0.08), zoom, (x, y))
 
-    def frame(self, points: Tensor, outline: slice = slice(None)) -> Tensor:
-        """Points (N, 3) in the frame of the crop about `points[outline]`.
+    def about(self, outline: Tensor) -> "Framing":
+        """The crop about some points (N, 3)."""
+        low, high = Framing(self, torch.zeros(3), 1.0)(outline).T[:2].aminmax(dim=1)
+        zoom = 2 * FILL * self.zoom / float((high - low).max())
+        return Framing(
+            self, F.pad((low + high) / 2 - torch.tensor(self.shift).float() / zoom, (0, 1)), zoom
+        )
 
-        Perspective is applied to the points themselves, so that the orthographic camera of the
-        crop sees them as the real one would.
-        """
-        x, y, z = self.rotation @ points.T
-        xy = torch.stack([x, y]) / (1 - z / self.distance)
-        low, high = xy[:, outline].amin(1, keepdim=True), xy[:, outline].amax(1, keepdim=True)
-        scale = 2 * FILL * self.zoom / (high - low).max()
-        xy = (xy - (low + high) / 2) * scale + xy.new_tensor(self.shift)[:, None]
-        return torch.stack([*xy, z * scale], 1)
+
+@dataclass(frozen=True)
+class Framing:
+    """Takes points (N, 3) to the frame of a crop.
+
+    Perspective is applied to the points themselves, so that the orthographic camera of the crop
+    sees them as the real one would.
+    """
+
+    view: Viewpoint
+    centre: Tensor
+    zoom: float
+
+    def __call__(self, points: Tensor) -> Tensor:
+        turned = self.view.rotation @ points.T
+        turned[:2] /= 1 - turned[2] / self.view.distance
+        return (turned.T - self.centre) * self.zoom
+
+    def look(self, scene: Scene, size: int) -> Hits:
+        rotation, distance = self.view.rotation.numpy(), self.view.distance
+        return scene.look(size, rotation, self.centre.numpy(), self.zoom, distance)
+
+    def normals(self, scene: Scene, hits: Hits, normals: np.ndarray) -> np.ndarray:
+        """The scene's normals (N, 3) at the hits, as those of the framed surface."""
+        rotation = self.view.rotation.numpy()
+        normals, points = normals @ rotation.T, hits.interpolate(scene.vertices) @ rotation.T
+        normals[:, 2] -= (normals * points)[:, :2].sum(1) / (self.view.distance - points[:, 2])
+        normals[normals[:, 2] < -0.2] *= -1  # The back of a face is as its front.
+        return normals
 
 
 def shade(
-    rng: np.random.Generator, scene: Scene, hits: Hits, normals: np.ndarray, albedo: np.ndarray
+    rng: np.random.Generator,
+    scene: Scene,
+    hits: Hits,
+    normals: np.ndarray,
+    albedo: np.ndarray,
+    rotation: np.ndarray,
 ) -> np.ndarray:
     """Colours (N, 3) under a sky, a fill light, and a key light that casts shadows."""
     key, fill = rng.normal((0, 0.6, 0.7), (0.7, 0.4, 0.5)), rng.normal((0, 0, 1), 0.6)
     key, fill = key / np.linalg.norm(key), fill / np.linalg.norm(fill)
     direct = (normals @ key).clip(0)
     lit = direct > 0
-    origins = (hits.interpolate(scene.vertices) + 0.012 * normals)[lit]
-    direct[lit] *= 1 - rng.uniform(0.4, 1) * np.isfinite(scene.cast(origins, key)[0])
+    origins = (hits.interpolate(scene.vertices) + 0.012 * normals @ rotation)[lit]
+    direct[lit] *= 1 - rng.uniform(0.4, 1) * np.isfinite(scene.cast(origins, key @ rotation)[0])
     sky = rng.uniform(0.12, 0.6) * (1 + 0.45 * normals[:, 1]) * (0.55 + 0.45 * normals[:, 2])
     light = sky + rng.uniform(0, 0.35) * (normals @ fill).clip(0)
     light = light[:, None] + np.outer(direct, rng.uniform(0.2, 1.1) * rng.normal(1, 0.06, 3))
@@ -77,13 +110,25 @@ def photograph(
     pixels = np.array(backdrop.resize((size, size), Image.Resampling.BILINEAR))
     noise = rng.normal(0, rng.uniform(0, 0.025), colours.shape)
     pixels[hits.mask] = ((colours + noise).clip(0, 1) * 255).astype(np.uint8)
-    small, saved = round(size * rng.uniform(0.55, 0.98)), io.BytesIO()
-    picture = Image.fromarray(pixels).resize((small, small), Image.Resampling.BICUBIC)
+    if rng.random() < 0.15:  # Something is held, or stands in the way.
+        blot = _blot(rng, hits.mask)
+        pixels[blot] = np.array(backdrop.resize((size, size)))[blot]
+    small, saved = round(size * min(rng.uniform(0.5, 1.2), 1)), io.BytesIO()
+    picture = Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(rng.uniform(0.2, 0.6)))
+    picture = picture.resize((small, small), Image.Resampling.BICUBIC)
     picture.save(saved, "JPEG", quality=int(rng.integers(55, 98)))
     pixels = np.array(Image.open(saved).resize((size, size), Image.Resampling.BICUBIC))
 
-    if rng.random() < 0.3:
+    if rng.random() < 0.45:
         return pixels, hits.mask
     soft = ndimage.gaussian_filter(hits.mask.astype(np.float32), rng.uniform(0.003, 0.009) * size)
     level = Image.fromarray(rng.normal(0.45, 0.15, (16, 16)).astype(np.float32))
-    return pixels, soft > np.asarray(level.resize((size, size))).clip(0.1, 0.75)
+    mask = soft > np.asarray(level.resize((size, size))).clip(0.1, 0.75)
+    return pixels, mask & ~_blot(rng, mask) if rng.random() < 0.1 else mask
+
+
+def _blot(rng: np.random.Generator, mask: np.ndarray) -> np.ndarray:
+    """An ellipse somewhere on a mask."""
+    centre = rng.choice(np.argwhere(mask))
+    y, x = (np.arange(len(mask)) - centre[:, None]) / (len(mask) * rng.uniform(0.015, 0.07, (2, 1)))
+    return np.hypot(y[:, None], x) < 1

@@ -1,11 +1,16 @@
 """Poses: motion capture where there is some, and everyday postures within joint limits."""
 
+import math
+import warnings
 from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from topofast.body.skeleton import FINGERS, JOINT, JOINTS
+from topofast.avatar.motion import SUFFIXES, Motion
+from topofast.body.model import as_body
+from topofast.body.skeleton import FINGERS, JOINT, JOINTS, OTHER_SIDE
+from topofast.errors import InputError
 from topofast.io.files import read_arrays, reading
 
 Range = tuple[float, float]
@@ -31,11 +36,7 @@ _LEGS: dict[str, tuple[float, tuple[Range, ...]]] = {
     "trailing": (1, ((-30, -5), (-5, 10), (-5, 20), (0, 80))),
     "seated": (0.8, ((60, 105), (-5, 25), (-5, 25), (50, 125))),
 }
-_MIRROR = np.array([1.0, -1.0, -1.0])
-_OTHER_SIDE = [
-    JOINT[name.replace("left", "right") if "left" in name else name.replace("right", "left")]
-    for name in JOINTS
-]
+MIRROR = np.array([1.0, -1.0, -1.0])
 _ARM_JOINTS = ("collar", "shoulder", "elbow", "wrist")
 
 
@@ -43,8 +44,9 @@ class Poses:
     """Draws (55, 3) axis-angle poses that face +Z.
 
     Args:
-        mocap: an .npz file with `poses` (N, 22, 3), `clip` (N,) and `clip_names` such as
-            "walking/01". The part before the slash is a category; all are drawn about equally.
+        mocap: a folder of AMASS or BVH files, each folder in it a category; or an .npz file with
+            `poses` (N, 22, 3), `clip` (N,) and `clip_names` such as "walking/01", whose categories
+            come before the slash. All categories are drawn about equally.
         held_out: draw from every tenth clip, which is otherwise never used.
     """
 
@@ -52,9 +54,12 @@ class Poses:
         self._captured = np.zeros((0, 22, 3))
         if mocap is None:
             return
-        arrays = read_arrays(mocap, "poses", "poses", "clip", "clip_names")
+        read = _read_folder(mocap) if mocap.is_dir() else None
+        arrays = read or read_arrays(mocap, "poses", "poses", "clip", "clip_names")
         with reading(mocap, "poses"):
             chosen = (arrays["clip"] % 10 == 9) == held_out
+            if not chosen.any():
+                raise ValueError("every tenth clip is held out, and it has too few")
             self._captured = arrays["poses"][chosen].astype(np.float64).reshape(-1, 22, 3)
             categories = np.array([name.split("/")[0] for name in arrays["clip_names"]])
             _, category, sizes = np.unique(
@@ -69,6 +74,9 @@ class Poses:
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         pose = _posture(rng)
+        if rng.random() < 0.1:  # Someone who poses for a scan stands evenly, and very straight.
+            pose = _posture(rng, still=True)
+            return (pose + pose[OTHER_SIDE] * MIRROR) / 2 + rng.normal(0, 0.01, pose.shape)
         if len(self._captured) and rng.random() < 0.62:
             arms = {side: pose[_arm(side)] for side in ("left", "right")}
             pose[:22] = self._captured[np.searchsorted(self._odds, rng.random() * self._odds[-1])]
@@ -76,7 +84,26 @@ class Poses:
                 if rng.random() < 0.25:
                     pose[_arm(side)] = joints
         pose[:22] += rng.normal(0, 0.035, (22, 3))
-        return pose[_OTHER_SIDE] * _MIRROR if rng.random() < 0.5 else pose
+        return pose[OTHER_SIDE] * MIRROR if rng.random() < 0.5 else pose
+
+
+def _read_folder(folder: Path) -> dict[str, np.ndarray]:
+    """About five frames a second of every motion below a folder."""
+    poses, names, joints = [], [], as_body(None).joint_template
+    for path in sorted(p for p in folder.rglob("[!.]*") if p.suffix.lower() in SUFFIXES):
+        try:
+            motion = Motion.load(path)
+        except InputError as error:
+            warnings.warn(f"skipped: {error}", stacklevel=2)
+            continue
+        poses.append(
+            motion.for_joints(joints)[0][:: math.ceil(motion.rate / 5), :22].astype(np.float32)
+        )
+        names.append(path.relative_to(folder).as_posix())
+    if not poses:
+        raise InputError(f"{folder} holds no motion in an AMASS .npz or a .bvh file")
+    clips = np.repeat(np.arange(len(poses)), [len(some) for some in poses])
+    return {"poses": np.concatenate(poses), "clip": clips, "clip_names": np.array(names)}
 
 
 def _arm(side: str) -> list[int]:
@@ -95,12 +122,16 @@ def _limbs(
     return np.radians(rng.uniform(ranges[..., 0], ranges[..., 1]))
 
 
-def _posture(rng: np.random.Generator) -> np.ndarray:
-    swing, lowering, twist, elbow = _limbs(rng, _ARMS).T
-    flexion, spread, turnout, knee = _limbs(rng, _LEGS).T
+def _posture(rng: np.random.Generator, still: bool = False) -> np.ndarray:
+    arms = {kind: _ARMS[kind] for kind in ("hanging", "spread")} if still else _ARMS
+    swing, lowering, twist, elbow = _limbs(rng, arms).T
+    flexion, spread, turnout, knee = _limbs(rng, {"": _LEGS["straight"]} if still else _LEGS).T
+    sway = 0.4 if still else 1.0
     shrug = 0.2 * np.maximum(0.5 - lowering, 0)
-    bow = abs(rng.normal(0, 0.5)) if rng.random() < 0.15 else rng.normal(0, 0.07)
-    flexion = flexion + 0.6 * bow + rng.normal(0, 0.08)
+    bow = (
+        abs(rng.normal(0, 0.5)) if rng.random() < 0.15 * (not still) else rng.normal(0, 0.07 * sway)
+    )
+    flexion = flexion + 0.6 * bow + rng.normal(0, 0.08 * sway)
     zero = np.zeros(2)
     shoulder = np.column_stack([-swing, -lowering - shrug, twist])
     hip = np.column_stack([-flexion, spread, turnout])
@@ -118,8 +149,10 @@ def _posture(rng: np.random.Generator) -> np.ndarray:
 
     pose = np.zeros((len(JOINTS), 3))
     for joint, (left, right) in limbs.items():
-        pose[JOINT[f"left_{joint}"]], pose[JOINT[f"right_{joint}"]] = left, right * _MIRROR
-    pose[0] = rng.normal((0.6 * bow, 0, 0), (0.09, 0, 0.05))
-    pose[[JOINT[f"spine{n}"] for n in (1, 2, 3)]] = rng.normal((bow / 5, 0, 0), (0.07, 0.08, 0.04))
-    pose[[JOINT["neck"], JOINT["head"]]] = rng.normal(0, (0.12, 0.22, 0.06))
+        pose[JOINT[f"left_{joint}"]], pose[JOINT[f"right_{joint}"]] = left, right * MIRROR
+    pose[0] = rng.normal((0.6 * bow, 0, 0), (0.09 * sway, 0, 0.05))
+    pose[[JOINT[f"spine{n}"] for n in (1, 2, 3)]] = rng.normal(
+        (bow / 5, 0, 0), (0.07 * sway, 0.08, 0.04)
+    )
+    pose[[JOINT["neck"], JOINT["head"]]] = rng.normal(0, (0.12 * sway, 0.26, 0.06))
     return pose

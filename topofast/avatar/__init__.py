@@ -1,0 +1,1 @@
+"""Avatars: unposing, texture, animation and export."""

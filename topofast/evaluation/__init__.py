@@ -1,0 +1,1 @@
+"""How good a model is: test cases, their scores, and tables shaped like the paper's."""
