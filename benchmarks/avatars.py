@@ -1,11 +1,13 @@
 """VALID's rigged avatars, posed by motion capture, as scans with known joints."""
 
 import numpy as np
-import pygltflib
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from topofast import Mesh
 from topofast.body.skeleton import JOINT, PARENTS
+from topofast.io.meshes import read_painted
+from topofast.io.skins import Rig
 
 HELD_OUT = ("MENA_F_1_Busi", "MENA_M_2_Casual", "White_F_2_Medi", "White_M_1_Casual")
 _TRUNK = {
@@ -42,10 +44,14 @@ _AIMS = {
 
 class Avatar:
     def __init__(self, path):
-        self.gltf = gltf = pygltflib.GLTF2().load(str(path))
-        self.parents = {child: i for i, node in enumerate(gltf.nodes) for child in node.children}
-        self.rest = np.array([self._world(i) for i in range(len(gltf.nodes))])
-        self.index = {node.name: i for i, node in enumerate(gltf.nodes)}
+        self.rig = Rig(path)
+        self.gltf, self.parents, self.rest = self.rig.gltf, self.rig.parents, self.rig.worlds
+        self.index = {node.name: i for i, node in enumerate(self.gltf.nodes)}
+        self.mesh, self.paint = read_painted(path, 1024)
+
+        # Which of the file's skinned vertices each of the mesh's is.
+        vertices = np.vstack([*self.rig.skinned(self.rest).values()])
+        self.order = KDTree(vertices).query(self.mesh.vertices)[1]
 
     def posed(self, pose):
         """The mesh in an SMPL-X pose, and where its joints then are, by SMPL-X's names."""
@@ -65,30 +71,10 @@ class Avatar:
                     moves[node][:, 3] += there - moves[node] @ at
             return moves[node]
 
-        vertices, faces = [], []
-        for node in (node for node in self.gltf.nodes if node.skin is not None):
-            skin = self.gltf.skins[node.skin]
-            unbind = self._read(skin.inverseBindMatrices).reshape(-1, 4, 4).transpose(0, 2, 1)
-            bones = np.array([move(joint) @ self.rest[joint] for joint in skin.joints]) @ unbind
-            for part in self.gltf.meshes[node.mesh].primitives:
-                weights = self._read(part.attributes.WEIGHTS_0).astype(float)
-                blends = np.einsum(
-                    "vk,vkab->vab",
-                    weights / weights.sum(1, keepdims=True),
-                    bones[self._read(part.attributes.JOINTS_0)],
-                )
-                faces.append(
-                    self._read(part.indices).reshape(-1, 3).astype(int) + sum(map(len, vertices))
-                )
-                vertices.append(
-                    np.einsum("vab,vb->va", blends[:, :3, :3], self._read(part.attributes.POSITION))
-                    + blends[:, :3, 3]
-                )
-        joints = {
-            ours: (move(i := self.index[name]) @ self.rest[i])[:3, 3]
-            for name, ours in NAMES.items()
-        }
-        return Mesh(np.vstack(vertices), np.vstack(faces)), joints
+        worlds = np.array([move(node) @ rest for node, rest in enumerate(self.rest)])
+        vertices = np.vstack([*self.rig.skinned(worlds).values()])[self.order]
+        joints = {ours: worlds[self.index[name], :3, 3] for name, ours in NAMES.items()}
+        return Mesh(vertices, self.mesh.faces), joints
 
     def _to_t_pose(self, name):
         side = "Left" if name.startswith("Left") else "Right"
@@ -99,23 +85,6 @@ class Avatar:
         return Rotation.align_vectors(np.multiply(aim, (1 if side == "Left" else -1, 1, 1)), bone)[
             0
         ].as_matrix()
-
-    def _world(self, index):
-        node, local = self.gltf.nodes[index], np.eye(4)
-        local[:3, :3] = Rotation.from_quat(node.rotation or (0, 0, 0, 1)).as_matrix() * (
-            node.scale or 1
-        )
-        local[:3, 3] = node.translation or 0
-        return self._world(self.parents[index]) @ local if index in self.parents else local
-
-    def _read(self, index):
-        accessor = self.gltf.accessors[index]
-        view = self.gltf.bufferViews[accessor.bufferView]
-        dtype = np.dtype({5121: "u1", 5123: "u2", 5125: "u4", 5126: "f4"}[accessor.componentType])
-        width = {"SCALAR": 1, "VEC3": 3, "VEC4": 4, "MAT4": 16}[accessor.type]
-        strides = view.byteStride or width * dtype.itemsize, dtype.itemsize
-        offset = (view.byteOffset or 0) + (accessor.byteOffset or 0)
-        return np.ndarray((accessor.count, width), dtype, self.gltf.binary_blob(), offset, strides)
 
 
 def captured_poses(data, count, held_out, seed=0):

@@ -57,8 +57,13 @@ def race(benchmark, contender, device, monkeypatch):
         kernels = {k.name: k for k in native.MODULE.cpu}.get("avx2") or pytest.skip("no AVX2")
         monkeypatch.setitem(native.KERNELS, "cpu", kernels)
 
-    def run(case, function, check, *, scale=1.0, flops=0, precision="float32", targets=None):
-        """`scale` is for a baseline that does a part of the job. `check` may return a note."""
+    def run(
+        case, function, check, *, scale=1.0, flops=0, precision="float32", targets=None, limit=None
+    ):
+        """`scale` is for a baseline that does a part of the job. `check` may return a note.
+
+        `targets` are ratios to other contenders, and `limit` is in seconds.
+        """
         function = _captured(function) if contender == "CUDA graph" else function
 
         def finished():
@@ -79,7 +84,7 @@ def race(benchmark, contender, device, monkeypatch):
             finished()
             once = time.perf_counter() - start
         benchmark.group = f"{device.type}: {case}"
-        rounds = 1 if once > 10 * BUDGET else min(max(int(BUDGET / once), 3), 2000)
+        rounds = 1 if once > 3 * BUDGET else min(max(int(BUDGET / once), 3), 2000)
         benchmark.pedantic(finished, rounds=rounds)
         if benchmark.stats:
             seconds = benchmark.stats.stats.median * scale
@@ -87,6 +92,7 @@ def race(benchmark, contender, device, monkeypatch):
             benchmark.extra_info.update(
                 contender=contender,
                 note=note,
+                limit=limit,
                 seconds=seconds,
                 scaled=scale != 1,
                 megabytes=memory / 1e6,
@@ -110,7 +116,8 @@ def pytest_terminal_summary(terminalreporter):
             line = f"  {name:22}{row['seconds'] * 1e3:14,.3f} ms{'*' if row['scaled'] else ' '}"
             line += f"{row['megabytes']:7.0f} MB"
             line += f"{row['share_of_peak']:6.0%} of peak" if row["share_of_peak"] else 14 * " "
-            missed = False
+            missed = row["seconds"] > (row["limit"] or float("inf"))
+            line += f"  (limit {row['limit']:g} s)" if row["limit"] else ""
             if ours and not name.startswith("native"):
                 ratio = row["seconds"] / ours["seconds"]
                 missed = ratio < (row["target"] or 1)

@@ -1,4 +1,4 @@
-"""Rewrites the table and the plot of docs/benchmarks.md from a run.
+"""Rewrites the tables and the plot of docs/benchmarks.md from a run.
 
 pytest benchmarks --benchmark-json run.json
 python -m benchmarks.report run.json
@@ -80,18 +80,34 @@ def plot(cases, path):
     figure.savefig(path, dpi=110)
 
 
-def main(path):
+def features(cases):
+    lines = ["| Feature | Time | Limit |", "|---|--:|--:|"]
+    for case, rows in cases.items():
+        ours = rows["native"]
+        limit = (
+            f"{ours['limit']:g} s" + " missed" * (ours["seconds"] > ours["limit"])
+            if ours["limit"]
+            else ""
+        )
+        lines.append(f"| {case} | {duration(ours)} | {limit} |")
+    return "\n".join(lines)
+
+
+def main(paths):
+    """A later run's cases take the place of an earlier one's."""
     cases = defaultdict(dict)
-    for result in json.loads(Path(path).read_text())["benchmarks"]:
-        cases[result["group"].removeprefix("cpu: ")][result["extra_info"]["contender"]] = result[
-            "extra_info"
-        ]
-    page = DOCS / "benchmarks.md"
-    page.write_text(
-        re.sub(r"\| Case \|.*\n(\|.*\n)+", lambda _: table(cases) + "\n", page.read_text(), count=1)
-    )
-    plot(cases, DOCS / "speed.png")
+    for path in paths:
+        for result in json.loads(Path(path).read_text())["benchmarks"]:
+            row = result["extra_info"]
+            cases[result["group"].removeprefix("cpu: ")][row["contender"]] = row
+    races = {case: rows for case, rows in cases.items() if len(rows) > 1}
+    alone = {case: rows for case, rows in cases.items() if case not in races}
+    text = (page := DOCS / "benchmarks.md").read_text()
+    for head, new in (("Case", table(races)), ("Feature", features(alone))):
+        text = text.replace(re.search(rf"\| {head} \|.*\n(\|.*\n)+", text)[0], new + "\n")
+    page.write_text(text)
+    plot(races, DOCS / "speed.png")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1:])

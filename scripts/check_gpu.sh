@@ -11,7 +11,7 @@ if [ "${1:-}" = --fetch ]; then
   # Only what the ops, their tests and their benchmarks import, beside torch, numpy and scipy.
   exec python3 -m pip download --quiet --dest wheels --only-binary :all: --python-version "$2" --no-deps \
     setuptools pybind11 ninja pytest pluggy iniconfig packaging pygments pytest-benchmark py-cpuinfo2 \
-    trimesh smplx libigl embreex
+    trimesh smplx libigl embreex roma pillow
 fi
 
 out=$(realpath -m "${1:-build/gpu}")
@@ -41,7 +41,7 @@ for tool in memcheck racecheck synccheck initcheck; do
     compute-sanitizer --tool "$tool" --error-exitcode 1 \
     python3 -m pytest -q tests/ops -k "cuda and (float64 or rays or half_precision_is or wild)"
 done
-lines=300 step benchmarks python3 -m pytest -q benchmarks -k cuda --benchmark-quiet --benchmark-json "$out/benchmarks.json"
+lines=300 step benchmarks python3 -m pytest -q benchmarks --ignore benchmarks/test_pipelines.py -k cuda --benchmark-quiet --benchmark-json "$out/benchmarks.json"
 
 if ((${#failed[@]})); then
   echo "failed: ${failed[*]}; see $out" >&2

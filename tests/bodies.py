@@ -54,7 +54,9 @@ def other_body(joints=55, shapes=10, faces=9000, eyeballs=True):
         "posedirs": np.tensordot(weights, bulges, 1),
         "J_regressor": regressor[own],
         "weights": weights,
-        "kintree_table": np.array([[*PARENTS[:22], 20, 21] if joints == 24 else PARENTS, range(joints)]),
+        "kintree_table": np.array(
+            [[*PARENTS[:22], 20, 21] if joints == 24 else PARENTS, range(joints)]
+        ),
     }
 
 
@@ -71,5 +73,10 @@ def pickle_as_python_2(path, arrays):
         dispatch = pickle._Pickler.dispatch | {bytes: save_bytes}
 
     sparse = scipy.sparse.csc_matrix(arrays["J_regressor"])
-    with open(path, "wb") as file, mock.patch.dict(sys.modules, {"chumpy": module, "chumpy.ch": module}):
-        Python2(file, 2).dump(arrays | {"shapedirs": shapedirs, "J_regressor": sparse, "bs_style": b"lbs"})
+    with (
+        open(path, "wb") as file,
+        mock.patch.dict(sys.modules, {"chumpy": module, "chumpy.ch": module}),
+    ):
+        Python2(file, 2).dump(
+            arrays | {"shapedirs": shapedirs, "J_regressor": sparse, "bs_style": b"lbs"}
+        )

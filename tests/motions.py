@@ -3,7 +3,13 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-_TRUNK = [("Hips", None, (0, 0, 0)), ("Spine", "Hips", (0, 12, 0)), ("Spine1", "Spine", (0, 20, 0)), ("Neck", "Spine1", (0, 20, 0)), ("Head", "Neck", (0, 10, 0))]
+_TRUNK = [
+    ("Hips", None, (0, 0, 0)),
+    ("Spine", "Hips", (0, 12, 0)),
+    ("Spine1", "Spine", (0, 20, 0)),
+    ("Neck", "Spine1", (0, 20, 0)),
+    ("Head", "Neck", (0, 10, 0)),
+]
 
 
 def skeleton(arm=(1, 0, 0), leg=(0, -1, 0)):

@@ -1,5 +1,5 @@
 // laplacian on a CPU. A vertex's channels share one narrow vector, and four meshes of a batch share
-// each index. A thread keeps to one run of vertices in both passes, and so in its own cache.
+// each index. Both passes run on those before the next are begun, while they are in the cache.
 #include "common/gather_cpu.h"
 #include "common/kernels.h"
 #include "common/threads.h"
@@ -7,107 +7,116 @@
 namespace topofast::TF_BACKEND {
 namespace {
 
-// Calls done(item, degree, (D - A) x) at a vertex of kItems meshes, each `item` floats apart.
-template <int kChannels, int kItems, class Done>
-TF_INLINE void differences(const Csr& neighbours, int vertex, const float* x, int64_t stride,
-                           int64_t item, Done done) {
+constexpr int kMostItems = 4;
+
+// Calls done(item, degree, (D - A) x) at a vertex of kItems meshes, where x = at(item, vertex).
+template <int kItems, class At, class Done>
+TF_INLINE void differences(const Csr& neighbours, int vertex, At at, Done done) {
   const int32_t* column = neighbours.columns + neighbours.starts[vertex];
   const int degree = neighbours.starts[vertex + 1] - neighbours.starts[vertex];
   Quad sums[kItems] = {};
   for_each_entry(0, degree, [&](int64_t entry) TF_LAMBDA {
     TF_UNROLL
-    for (int i = 0; i < kItems; ++i)
-      sums[i] += load_quad<kChannels>(x + i * item + column[entry] * stride);
+    for (int i = 0; i < kItems; ++i) sums[i] += at(i, column[entry]);
   });
   TF_UNROLL
-  for (int i = 0; i < kItems; ++i) {
-    done(i, degree, float(degree) * load_quad<kChannels>(x + i * item + vertex * stride) - sums[i]);
-  }
+  for (int i = 0; i < kItems; ++i) done(i, degree, float(degree) * at(i, vertex) - sums[i]);
 }
 
-// Channels `channel` on of meshes `first` on, over a range of vertices. Returns their energy.
-// With kAll there are no other channels.
-template <int kChannels, bool kAll, int kItems, bool kFirstPass>
-double sweep(const Laplacian& call, float* scaled, int64_t first, int channel, int begin, int end) {
-  const Csr neighbours = call.neighbours;
-  const int64_t stride = kAll ? kChannels : call.channels;
-  const int64_t item = neighbours.rows * stride, start = first * item + channel;
-  const float* const source = (kFirstPass ? call.offsets : scaled) + start;
-  float* const target = (kFirstPass ? scaled : call.gradient) + start;
-  const float scale = 2.0 / call.rows();
-  double energy = 0;
-  for (; begin < end; begin += 64) {
-    Quad squares{};
-    for (int vertex = begin; vertex < lesser(begin + 64, end); ++vertex) {
-      differences<kChannels, kItems>(
-          neighbours, vertex, source, stride, item, [&](int i, int degree, Quad v) TF_LAMBDA {
-            if (kFirstPass) {
-              const float share = degree == 6 ? 1.0f / 6 : 1.0f / greater(degree, 1);
-              v *= share;
-              squares += v * v;
-              v *= share;
-            } else {
-              v *= scale;
-            }
-            store_quad<kChannels>(target + i * item + vertex * stride, v);
-          });
+// What some threads work with: a float4 for each vertex and item, and a sum for each thread.
+struct Team {
+  int threads;
+  float* scaled;
+  double* energies;
+};
+
+// kChannels channels from `channel` on, of kItems meshes from `first` on. With kAll there are no
+// other channels.
+template <int kChannels, bool kAll, int kItems>
+void both_passes(const Laplacian& call, const Team& team, int64_t first, int channel) {
+  // Between the passes a vertex's items lie together, padded so that no load needs a mask.
+  constexpr int kPadded = kChannels == 3 ? 4 : kChannels;
+  const auto sweep = [&](auto body) {
+    for_each_task(team.threads, team.threads, [&](int, int64_t task) {
+      const int64_t rows = call.neighbours.rows, stride = kAll ? kChannels : call.channels;
+      body(task, int(rows * task / team.threads), int(rows * (task + 1) / team.threads),
+           first * rows * stride + channel, rows * stride);
+    });
+  };
+
+  sweep([&](int64_t task, int begin, int end, int64_t start, int64_t item) {
+    const Csr neighbours = call.neighbours;
+    const int64_t stride = kAll ? kChannels : call.channels;
+    const float* const offsets = call.offsets + start;
+    float* const scaled = team.scaled;
+    const auto at = [=](int i, int64_t vertex) TF_LAMBDA {
+      return load_quad<kChannels>(offsets + i * item + vertex * stride);
+    };
+    double energy = 0;
+    for (; begin < end; begin += 64) {
+      Quad squares{};
+      for (int64_t vertex = begin; vertex < lesser(begin + 64, end); ++vertex) {
+        differences<kItems>(neighbours, vertex, at, [&](int i, int degree, Quad v) TF_LAMBDA {
+          const float share = degree == 6 ? 1.0f / 6 : 1.0f / greater(degree, 1);
+          v *= share;
+          squares += v * v;
+          store_quad<kPadded>(scaled + (vertex * kItems + i) * kPadded, v * share);
+        });
+      }
+      energy += squares[0] + squares[1] + squares[2] + squares[3];
     }
-    energy += squares[0] + squares[1] + squares[2] + squares[3];
-  }
-  return energy;
+    team.energies[task] += energy;
+  });
+
+  sweep([&](int64_t, int begin, int end, int64_t start, int64_t item) {
+    const Csr neighbours = call.neighbours;
+    const int64_t stride = kAll ? kChannels : call.channels;
+    const float *const scaled = team.scaled, scale = 2.0 / call.rows();
+    float* const gradient = call.gradient + start;
+    const auto at = [=](int i, int64_t vertex) TF_LAMBDA {
+      return load_quad<kPadded>(scaled + (vertex * kItems + i) * kPadded);
+    };
+    for (int64_t vertex = begin; vertex < end; ++vertex) {
+      differences<kItems>(neighbours, vertex, at, [&](int i, int, Quad v) TF_LAMBDA {
+        store_quad<kChannels>(gradient + i * item + vertex * stride, v * scale);
+      });
+    }
+  });
 }
 
-template <int kItems, bool kFirstPass>
-double sweep_channels(const Laplacian& call, float* scaled, int64_t first, int begin, int end) {
-  switch (call.channels) {
-    case 1:
-      return sweep<1, true, kItems, kFirstPass>(call, scaled, first, 0, begin, end);
-    case 2:
-      return sweep<2, true, kItems, kFirstPass>(call, scaled, first, 0, begin, end);
-    case 3:
-      return sweep<3, true, kItems, kFirstPass>(call, scaled, first, 0, begin, end);
-  }
-  double energy = 0;
+template <int kItems>
+void all_channels(const Laplacian& call, const Team& team, int64_t first) {
+  if (call.channels == 1) return both_passes<1, true, kItems>(call, team, first, 0);
+  if (call.channels == 2) return both_passes<2, true, kItems>(call, team, first, 0);
+  if (call.channels == 3) return both_passes<3, true, kItems>(call, team, first, 0);
   int c = 0;
-  for (; c + 4 <= call.channels; c += 4)
-    energy += sweep<4, false, kItems, kFirstPass>(call, scaled, first, c, begin, end);
-  for (; c < call.channels; ++c)
-    energy += sweep<1, false, kItems, kFirstPass>(call, scaled, first, c, begin, end);
-  return energy;
-}
-
-template <bool kFirstPass>
-double sweep_share(const Laplacian& call, float* scaled, int64_t task, int tasks) {
-  const int begin = call.neighbours.rows * task / tasks,
-            end = call.neighbours.rows * (task + 1) / tasks;
-  // Half of a neighbourhood may lie in another core's cache. Streaming it over first is much faster
-  // than missing it vertex by vertex, where it all fits.
-  const int64_t size = call.rows() * call.channels;
-  for (int64_t i = 0; tasks > 1 && size <= 200'000 && i < size; i += 16) {
-    __builtin_prefetch((kFirstPass ? call.offsets : scaled) + i, 0, 2);
-  }
-  double energy = 0;
-  int64_t item = 0;
-  for (; item + 4 <= call.batch; item += 4)
-    energy += sweep_channels<4, kFirstPass>(call, scaled, item, begin, end);
-  for (; item < call.batch; ++item)
-    energy += sweep_channels<1, kFirstPass>(call, scaled, item, begin, end);
-  return energy;
+  for (; c + 4 <= call.channels; c += 4) both_passes<4, false, kItems>(call, team, first, c);
+  for (; c < call.channels; ++c) both_passes<1, false, kItems>(call, team, first, c);
 }
 
 }  // namespace
 
 void laplacian(const Context& context, const Laplacian& call) {
+  // Threads share out a batch if they can. They share one mesh only if it is too large for one
+  // core's cache: each would spend its time fetching the neighbours that the other has written.
+  constexpr int kVerticesPerThread = 40'000;
+  const int64_t vertices = call.neighbours.rows;
   const int threads = threads_for(context, 6.0 * call.rows() * ceil_div(call.channels, 4));
-  double* const energies =
-      context.allocate<double>(threads + (call.rows() * call.channels + 1) / 2);
-  float* const scaled = reinterpret_cast<float*>(energies + threads);
-  for_each_task(threads, threads, [&](int, int64_t task) {
-    energies[task] = sweep_share<true>(call, scaled, task, threads);
+  const int teams = lesser<int64_t>(threads, call.batch);
+  const int members =
+      teams > 1 ? 1 : lesser<int64_t>(threads, greater<int64_t>(vertices / kVerticesPerThread, 1));
+  const int64_t floats = 4 * vertices * (call.batch < kMostItems ? 1 : kMostItems);
+  float* const scaled = context.allocate<float>(teams * floats + 2 * threads);
+  double* const energies = reinterpret_cast<double*>(scaled + teams * floats);
+  for (int i = 0; i < threads; ++i) energies[i] = 0;
+  for_each_task(teams, teams, [&](int, int64_t task) {
+    const Team team{members, scaled + task * floats, energies + task};
+    int64_t item = call.batch * task / teams;
+    const int64_t end = call.batch * (task + 1) / teams;
+    for (; item + kMostItems <= end; item += kMostItems) all_channels<kMostItems>(call, team, item);
+    for (; item < end; ++item) all_channels<1>(call, team, item);
   });
-  for_each_task(threads, threads,
-                [&](int, int64_t task) { sweep_share<false>(call, scaled, task, threads); });
-  for (int task = 1; task < threads; ++task) energies[0] += energies[task];
+  for (int i = 1; i < threads; ++i) energies[0] += energies[i];
   *call.energy = float(energies[0] / call.rows());
 }
 

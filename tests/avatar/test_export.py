@@ -25,7 +25,10 @@ class Player:
         data = path.read_bytes()
         length = int.from_bytes(data[12:16], "little")
         self.json, self.blob = json.loads(data[20 : 20 + length]), data[28 + length :]
-        self.attributes = {k: self.read(i) for k, i in self.json["meshes"][0]["primitives"][0]["attributes"].items()}
+        self.attributes = {
+            k: self.read(i)
+            for k, i in self.json["meshes"][0]["primitives"][0]["attributes"].items()
+        }
 
     def read(self, index):
         accessor = self.json["accessors"][index]
@@ -50,7 +53,9 @@ class Player:
 
         (skin,) = self.json["skins"]
         visit(skin["skeleton"], np.eye(4))
-        bones = [worlds[j] for j in skin["joints"]] @ self.read(skin["inverseBindMatrices"]).reshape(-1, 4, 4).mT
+        bones = [worlds[j] for j in skin["joints"]] @ self.read(
+            skin["inverseBindMatrices"]
+        ).reshape(-1, 4, 4).mT
         points = np.pad(self.attributes["POSITION"], ((0, 0), (0, 1)), constant_values=1)
         each = bones[self.attributes["JOINTS_0"]] @ points[:, None, :, None]
         return (self.attributes["WEIGHTS_0"][..., None] * each[..., :3, 0]).sum(1)
@@ -59,7 +64,9 @@ class Player:
 @pytest.fixture
 def painted(avatar):
     texture = torch.randint(256, (16, 16, 3), dtype=torch.uint8)
-    return replace(avatar, texture=texture, colours=torch.randint(256, (53386, 3), dtype=torch.uint8))
+    return replace(
+        avatar, texture=texture, colours=torch.randint(256, (53386, 3), dtype=torch.uint8)
+    )
 
 
 @pytest.fixture
@@ -71,7 +78,9 @@ def motion(tmp_path):
 def test_a_glb_skins_as_we_do(painted, motion, tmp_path):
     painted.save(path := tmp_path / "a.glb", motion)
     player, (weights, joints) = Player(path), top_four(painted.weights)
-    four = replace(painted, weights=torch.zeros_like(painted.weights).scatter_add(1, joints, weights))
+    four = replace(
+        painted, weights=torch.zeros_like(painted.weights).scatter_add(1, joints, weights)
+    )
     origins = player.attributes["_TEMPLATE_INDEX"][:, 0].astype(int)
     assert origins[:53386].tolist() == list(range(53386))
     assert [node["name"] for node in player.json["nodes"][:55]] == list(JOINTS)
@@ -83,7 +92,11 @@ def test_a_glb_skins_as_we_do(painted, motion, tmp_path):
         assert dropped.mean() < 1e-4
     corners = player.read(player.json["meshes"][0]["primitives"][0]["indices"]).reshape(-1, 3)
     assert np.array_equal(origins[corners], painted.faces)
-    assert np.allclose(player.attributes["TEXCOORD_0"][corners], painted.uv[painted.uv_faces].numpy() * (1, -1) + (0, 1), atol=1e-6)
+    assert np.allclose(
+        player.attributes["TEXCOORD_0"][corners],
+        painted.uv[painted.uv_faces].numpy() * (1, -1) + (0, 1),
+        atol=1e-6,
+    )
     assert np.abs(read_mesh(path).vertices.numpy() - player.vertices()).max() < 1e-5
 
 
@@ -95,7 +108,12 @@ def test_a_glb_is_in_metres(body, tmp_path):
 
 def test_six_joints_become_the_top_four():
     weights, joints = top_four(torch.tensor([[0.05, 0.3, 0.1, 0.05, 0.2, 0.3], [0, 0, 0, 0, 1, 0]]))
-    assert dict(zip(joints[0].tolist(), (9 * weights[0]).round().tolist(), strict=True)) == {1: 3, 5: 3, 4: 2, 2: 1}
+    assert dict(zip(joints[0].tolist(), (9 * weights[0]).round().tolist(), strict=True)) == {
+        1: 3,
+        5: 3,
+        4: 2,
+        2: 1,
+    }
     assert joints[1].tolist() == [4, 0, 0, 0]
 
 
@@ -104,7 +122,9 @@ def test_six_joints_become_the_top_four():
 def test_khronos_validator_finds_no_error(painted, motion, tmp_path, lacks):
     if subprocess.run(["node", "-e", "require('gltf-validator')"], capture_output=True).returncode:
         pytest.skip("gltf-validator is not on NODE_PATH")
-    replace(painted, **dict.fromkeys(lacks)).save(path := tmp_path / "a.glb", None if lacks else motion)
+    replace(painted, **dict.fromkeys(lacks)).save(
+        path := tmp_path / "a.glb", None if lacks else motion
+    )
     script = (
         "require('gltf-validator').validateBytes(new Uint8Array(fs.readFileSync(process.argv[1])))"
         ".then(report => console.log(JSON.stringify(report.issues)))"

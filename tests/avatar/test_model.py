@@ -16,7 +16,9 @@ from topofast.training.people.generator import People
 def any_body(request, body, tmp_path_factory):
     if request.param == "free":
         return body
-    np.savez(path := tmp_path_factory.mktemp("body") / "a.npz", **other_body(request.param, faces=3000))
+    np.savez(
+        path := tmp_path_factory.mktemp("body") / "a.npz", **other_body(request.param, faces=3000)
+    )
     return Body.load(path)
 
 
@@ -67,7 +69,10 @@ def test_reposing_follows_the_true_person(body):
         second = people.posed(first.layers, first.shape, people.poses.draw(rng))
         result = register_scan(first.dressed, init=(first.shape, first.pose))
         reposed = result.avatar.pose(second.pose)
-        added.append(metrics.outer_chamfer(reposed, second.dressed) - metrics.outer_chamfer(result.mesh, first.dressed))
+        added.append(
+            metrics.outer_chamfer(reposed, second.dressed)
+            - metrics.outer_chamfer(result.mesh, first.dressed)
+        )
     assert np.mean(added) < 0.005
 
 

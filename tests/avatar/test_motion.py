@@ -28,7 +28,10 @@ def unit(vectors):
         ({}, {}),
         ({}, {"order": "XYZ", "rename": "mixamorig:{}".format}),
         ({"arm": (1, -1, 0.2), "leg": (0.36, -1, 0)}, {"order": "YXZ"}),
-        ({"arm": (0, -1, 0)}, {"order": "ZXY", "rename": lambda n: n.replace("Left", "L_").replace("Right", "R_")}),
+        (
+            {"arm": (0, -1, 0)},
+            {"order": "ZXY", "rename": lambda n: n.replace("Left", "L_").replace("Right", "R_")},
+        ),
         ({"arm": (1, -0.7, 0)}, {"turn": Z_UP}),
     ],
 )
@@ -40,7 +43,9 @@ def test_limbs_point_where_the_files_do(avatar, tmp_path, rest, options):
     for side in ("Left", "Right"):
         for (a, b), names in BONES.items():
             start, end = (joints[:, JOINT[f"{side.lower()}_{name}"]] for name in names)
-            assert unit(end - start) == pytest.approx(unit(places[side + b] - places[side + a]), abs=1e-3)
+            assert unit(end - start) == pytest.approx(
+                unit(places[side + b] - places[side + a]), abs=1e-3
+            )
     across = joints[:, JOINT["left_hip"]] - joints[:, JOINT["right_hip"]]
     assert unit(across) == pytest.approx(unit(places["LeftUpLeg"] - places["RightUpLeg"]), abs=0.01)
 
@@ -64,15 +69,28 @@ def test_amass_is_the_same_as_turning_the_vertices(tmp_path, width, rate):
     np.savez(tmp_path / "body.npz", **other_body(faces=1000))  # Its pelvis is off the origin.
     body = Body.load(tmp_path / "body.npz")
     fit = dressed(body, scale=1.0)[1]
-    avatar, poses, shifts = Avatar.rig(fit.mesh(body), fit, body), 0.3 * torch.randn(4, 55, 3), torch.randn(4, 3)
+    avatar, poses, shifts = (
+        Avatar.rig(fit.mesh(body), fit, body),
+        0.3 * torch.randn(4, 55, 3),
+        torch.randn(4, 3),
+    )
     poses[:, 0, 0] += torch.pi / 2
     stored = {72: [*range(22), 25, 40], 156: [*range(22), *range(25, 55)], 165: range(55)}[width]
-    np.savez(path := tmp_path / "a.npz", poses=poses[:, stored].flatten(1), trans=shifts, gender=b"male", **{rate: 60.0})
+    np.savez(
+        path := tmp_path / "a.npz",
+        poses=poses[:, stored].flatten(1),
+        trans=shifts,
+        gender=b"male",
+        **{rate: 60.0},
+    )
     poses[:, {72: slice(22, 55), 156: slice(22, 25), 165: slice(0)}[width]] = 0
     expected = Z_UP.inv().apply((body(fit.shape, poses).vertices + shifts[:, None]).flatten(0, 1))
     motion = Motion.load(path)
     assert motion.rate == 60
-    assert np.abs(avatar.pose(*motion.play(avatar)).vertices.flatten(0, 1).numpy() - expected).max() < 1e-4
+    assert (
+        np.abs(avatar.pose(*motion.play(avatar)).vertices.flatten(0, 1).numpy() - expected).max()
+        < 1e-4
+    )
 
 
 @pytest.mark.parametrize(

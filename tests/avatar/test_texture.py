@@ -39,7 +39,13 @@ def textured(template, look):
 def at_corners(template, paint):
     """The colour (F, 3, 3) at each corner of each face, in that face's own island."""
     faces = np.arange(len(template.faces))
-    return np.stack([paint.colours(faces, np.tile(row, (len(faces), 1))) for row in np.eye(3, dtype=np.float32)], 1)
+    return np.stack(
+        [
+            paint.colours(faces, np.tile(row, (len(faces), 1)))
+            for row in np.eye(3, dtype=np.float32)
+        ],
+        1,
+    )
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +74,9 @@ def test_nothing_lands_where_it_does_not_belong(scene, from_photo):
     found[template.faces] = at_corners(template, textured(template, look))
     (x, y, z), part = template.rest.numpy().T, template.rings[0].numpy()
     assert (found[:, 1] - found[:, [0, 2]].max(1)).max() < 0.05, "background"
-    back_of_head = (part == 2) & (z < float(template.body.eyes[2]) - 0.14) & (y > float(template.body.eyes[1]))
+    back_of_head = (
+        (part == 2) & (z < float(template.body.eyes[2]) - 0.14) & (y > float(template.body.eyes[1]))
+    )
     assert np.abs(found[back_of_head] - HAIR).max() < 0.05
     torso = (abs(x) < 0.11) & (y > 0.06) & (y < 0.38)
     assert np.abs(found[torso] - SHIRT).max() < 0.1

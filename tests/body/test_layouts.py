@@ -25,7 +25,9 @@ def test_smpl_poses_as_smplx_poses_it(smpl, saved, tmp_path):
     elif saved == "python 2":
         pickle_as_python_2(path, smpl)
     else:
-        path.write_bytes(pickle.dumps(smpl | {"weights": np.asfortranarray(smpl["weights"])}, saved))
+        path.write_bytes(
+            pickle.dumps(smpl | {"weights": np.asfortranarray(smpl["weights"])}, saved)
+        )
     body, shape, pose = Body.load(path), torch.randn(2, 10), 0.4 * torch.randn(2, 24, 3)
     oracle = smplx.SMPL("", data_struct=Struct(**smpl), batch_size=2)
     expected = oracle(shape, pose[:, 1:].flatten(1), pose[:, 0]).vertices
@@ -46,7 +48,9 @@ def test_smpl_has_a_face_and_hands_to_pin(smpl, body, tmp_path):
 
 @pytest.mark.parametrize(("stored", "used"), [(10, 10), (16, 16), (20, 10), (300, 16), (400, 16)])
 def test_any_count_of_shape_directions(stored, used, tmp_path):
-    np.savez(path := tmp_path / "a.npz", **other_body(shapes=stored, faces=1000), joint2num={"a": 1})
+    np.savez(
+        path := tmp_path / "a.npz", **other_body(shapes=stored, faces=1000), joint2num={"a": 1}
+    )
     assert Body.load(path).shape_directions.shape[-1] == used
 
 
@@ -67,7 +71,10 @@ def test_a_pickle_runs_nothing(tmp_path):
 @pytest.mark.parametrize("name", ["SMPLX_NEUTRAL.npz", "SMPL_NEUTRAL.pkl"])
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("\n<!DOCTYPE html><html>", "HTML page"), ("version https://git-lfs.github.com/spec/v1", "LFS")],
+    [
+        ("\n<!DOCTYPE html><html>", "HTML page"),
+        ("version https://git-lfs.github.com/spec/v1", "LFS"),
+    ],
 )
 def test_a_failed_download_is_recognised(tmp_path, name, text, cause):
     (path := tmp_path / name).write_text(text)
@@ -80,7 +87,10 @@ def test_texture_coordinates_come_from_a_template(tmp_path):
     np.savez(path := tmp_path / "a.npz", **arrays)
     corners = np.arange(arrays["f"].size).reshape(-1, 3)
     lines = [f"vt {i / corners.size} 0.5" for i in corners.ravel()]
-    lines += ["f " + " ".join(f"{v + 1}/{t + 1}/1" for v, t in zip(*face, strict=True)) for face in zip(arrays["f"], corners, strict=True)]
+    lines += [
+        "f " + " ".join(f"{v + 1}/{t + 1}/1" for v, t in zip(*face, strict=True))
+        for face in zip(arrays["f"], corners, strict=True)
+    ]
     (template := tmp_path / "uv.obj").write_text("\r\n".join(lines))
     assert Body.load(path).uv is None
     assert Body.load(path, uv=template).uv_faces.tolist() == corners.tolist()

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import trimesh
+from PIL import Image
 
 from tests.pipelines.test_reconstruct import EXAMPLE
 
@@ -45,10 +46,15 @@ def test_a_batch_goes_on_past_a_bad_file_and_overwrites_nothing(tmp_path):
     ("arguments", "cause"),
     [
         (["reconstruct", "{}/none.png", "-o", "{}/a.ply"], "No such file"),
-        (["reconstruct", EXAMPLE, "-o", "{}/a.stl"], ".ply, .obj, .glb"),
+        (["reconstruct", EXAMPLE, "-o", "{}/a.stl"], ".glb, .obj, .ply, .npz"),
         (["reconstruct", EXAMPLE, "-o", "{}/no/a.ply"], "no folder"),
         (["reconstruct", EXAMPLE, EXAMPLE, "-o", "{}/a.ply"], "need a folder"),
         (["reconstruct", "{}/a.ply", "-o", "{}/a.ply"], "overwrite"),
+        (["reconstruct", EXAMPLE, "--box", "1 2", "-o", "{}/a.ply"], "four numbers"),
+        (["reconstruct", "{}", "-o", "{}/out"], "has no file"),
+        (["reconstruct", "{}/a.preview.png", "--preview", "-o", "{}/a.ply"], "overwrite"),
+        (["animate", "{}/a.npz", "{}/b.bvh", "-o", "{}/a.mp4"], ".glb, .gif"),
+        (["animate", "{}/a.npz", "{}/b.bvh", "-o", "{}/a.glb"], "No such file"),
         (["train", "{}/run"], "topofast prepare"),
     ],
 )
@@ -75,6 +81,50 @@ def test_prepare_and_train(tmp_path):
     )
     assert "still to train: autoencoder" in result.stderr
     assert (tmp_path / "run/normals.safetensors").exists()
+    assert (tmp_path / "people/sheet.png").exists()
+
+
+def test_evaluate_prints_the_papers_tables(body, tmp_path):
+    trimesh.Trimesh(body().vertices, body.faces).export(tmp_path / "a.ply")
+    tables = json.loads(
+        topofast("evaluate", "--people", 1, "--scans", tmp_path, "--views", 1, "--json").stdout
+    )
+    assert [title[:7] for title in tables] == [f"Table {n}" for n in (1, 2, 3, 4)]
+    assert 0 < [*tables.values()][3]["Registered"]["Chamfer (cm)"] < 3
+
+
+def test_torchrun_shares_out_a_folder_with_its_masks(tmp_path):
+    person = Image.open(EXAMPLE)
+    for name in ("a", "zoë's", "c"):
+        person.convert("RGB").save(tmp_path / f"{name}.JPG")
+        person.getchannel("A").save(tmp_path / f"{name}_mask.png")
+    (tmp_path / "b.png").write_text("text")
+    launcher = "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"
+    options = tmp_path, "--format", "npz", "-o", tmp_path / "out"
+    result = subprocess.run(
+        [sys.executable, *launcher, "-m", "topofast", "reconstruct", *options],
+        capture_output=True,
+        text=True,
+    )
+    assert (result.returncode, result.stderr.count(" vertices; ")) == (1, 3)
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        "a.npz",
+        "c.npz",
+        "zoë's.npz",
+    ]
+
+
+def test_no_hub_and_no_folder_is_one_clear_line(tmp_path):
+    result = topofast(
+        "reconstruct",
+        EXAMPLE,
+        "-o",
+        tmp_path / "a.ply",
+        HF_HUB_OFFLINE="1",
+        HF_HUB_CACHE=str(tmp_path),
+    )
+    (line,) = result.stderr.splitlines()
+    assert "hf download facebook/dinov2-small" in line
 
 
 def test_doctor():

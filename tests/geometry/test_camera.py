@@ -36,7 +36,7 @@ def test_a_crop_and_to_pixels_agree_on_where_things_are(shape):
     mask = np.zeros(shape, bool)
     mask[5:85, 3:40] = True
     rows, columns = np.mgrid[: shape[0], : shape[1]].astype(np.float32)
-    crop = Crop.around(mask)
+    crop = Crop.around(*Image.fromarray(mask).getbbox())
     x, y = (np.asarray(crop.cut(Image.fromarray(ramp), 64))[20, 36] for ramp in (columns, rows))
     expected = crop.to_pixels(torch.tensor([36, 20]) / 63 * 2 - 1)
     assert [x, y] == pytest.approx(expected.tolist(), abs=0.05)

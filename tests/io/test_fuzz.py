@@ -57,7 +57,12 @@ def test_bvh(tmp_path, body):
 
 
 def test_amass(tmp_path):
-    np.savez(path := tmp_path / "a.npz", poses=np.ones((2, 72)), trans=np.ones((2, 3)), mocap_framerate=30)
+    np.savez(
+        path := tmp_path / "a.npz",
+        poses=np.ones((2, 72)),
+        trans=np.ones((2, 3)),
+        mocap_framerate=30,
+    )
     assert survives(path, Motion.load, 200)
 
 

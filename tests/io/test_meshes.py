@@ -17,7 +17,9 @@ BOX = trimesh.creation.box((1, 2, 3))
 
 def colours_of(path):
     mesh, paint = read_painted(path)
-    return paint.colours(np.arange(len(mesh.faces)), np.full((len(mesh.faces), 3), 1 / 3, np.float32))
+    return paint.colours(
+        np.arange(len(mesh.faces)), np.full((len(mesh.faces), 3), 1 / 3, np.float32)
+    )
 
 
 @pytest.mark.parametrize(("name", "write"), [("a.ply", write_mesh), ("a.OBJ", write_obj)])
@@ -40,10 +42,14 @@ def quads(path):
 
 
 def scene(path):
-    move = trimesh.transformations.random_rotation_matrix(np.array([0.1, 0.5, 0.9]), translate=3) @ np.diag([2, 2, 2, 1])
+    move = trimesh.transformations.random_rotation_matrix(
+        np.array([0.1, 0.5, 0.9]), translate=3
+    ) @ np.diag([2, 2, 2, 1])
     whole = trimesh.Scene()
     for half in np.split(np.arange(12), 2):
-        whole.add_geometry(BOX.submesh([half])[0].apply_transform(np.linalg.inv(move)), transform=move)
+        whole.add_geometry(
+            BOX.submesh([half])[0].apply_transform(np.linalg.inv(move)), transform=move
+        )
     whole.export(path)
 
 
@@ -51,7 +57,7 @@ def scene(path):
 @pytest.mark.parametrize(
     ("name", "write"),
     [
-        ("zoë's \"a\" b.obj", quads),
+        ('zoë\'s "a" b.obj', quads),
         ("a.ply", BOX.export),
         ("a.ply", lambda path: BOX.export(path, encoding="ascii")),
         ("a.STL", BOX.export),
@@ -77,12 +83,16 @@ def test_negative_indices_count_back_from_their_own_line(tmp_path):
 def test_textures_are_the_right_way_up(tmp_path, name):
     picture = Image.fromarray(np.uint8([[(255, 0, 0)] * 4] * 2 + [[(0, 0, 255)] * 4] * 2))
     visual = trimesh.visual.TextureVisuals([(0.5, 0.8)] * 3 + [(0.5, 0.2)] * 3, image=picture)
-    trimesh.Trimesh(BOX.vertices[:6], [(0, 1, 2), (3, 4, 5)], visual=visual, process=False).export(tmp_path / name)
+    trimesh.Trimesh(BOX.vertices[:6], [(0, 1, 2), (3, 4, 5)], visual=visual, process=False).export(
+        tmp_path / name
+    )
     assert colours_of(tmp_path / name) == pytest.approx(np.array([(1, 0, 0), (0, 0, 1)]), abs=0.01)
 
 
 def test_vertex_colours_and_none(tmp_path):
-    trimesh.Trimesh(BOX.vertices, BOX.faces, vertex_colors=[51, 102, 255]).export(tmp_path / "a.ply")
+    trimesh.Trimesh(BOX.vertices, BOX.faces, vertex_colors=[51, 102, 255]).export(
+        tmp_path / "a.ply"
+    )
     assert colours_of(tmp_path / "a.ply")[0] == pytest.approx([0.2, 0.4, 1])
     quads(tmp_path / "a.obj")
     assert read_painted(tmp_path / "a.obj")[1] is None
@@ -94,7 +104,9 @@ def test_the_distance_to_a_tiny_far_triangle():
 
 
 def test_what_is_past_a_limit_is_refused_from_its_header(tmp_path):
-    (ply := tmp_path / "a.ply").write_text("ply\nformat ascii 1.0\nelement face 3000000000\nend_header\n")
+    (ply := tmp_path / "a.ply").write_text(
+        "ply\nformat ascii 1.0\nelement face 3000000000\nend_header\n"
+    )
     with open(stl := tmp_path / "a.stl", "wb") as file:
         file.write(bytes(80) + struct.pack("<I", 21_000_000))
         file.truncate(84 + 50 * 21_000_000)
@@ -106,8 +118,14 @@ def test_what_is_past_a_limit_is_refused_from_its_header(tmp_path):
         archive.writestr("poses.npy", b"")
         archive.infolist()[0].file_size = 3 << 30
     accessor = {"componentType": 5126, "type": "VEC3", "count": 3_000_000_000}
-    (gltf := tmp_path / "a.gltf").write_text(json.dumps({"asset": {"version": "2.0"}, "accessors": [accessor]}))
-    for read, paths in ((read_mesh, (ply, stl, obj, gltf)), (Motion.load, (bvh, npz)), (read_person, (ppm,))):
+    (gltf := tmp_path / "a.gltf").write_text(
+        json.dumps({"asset": {"version": "2.0"}, "accessors": [accessor]})
+    )
+    for read, paths in (
+        (read_mesh, (ply, stl, obj, gltf)),
+        (Motion.load, (bvh, npz)),
+        (read_person, (ppm,)),
+    ):
         for path in paths:
             with pytest.raises(InputError, match=rf"{path.name}.*limit"):
                 read(path)

@@ -2,11 +2,14 @@ import json
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from tests.fields import diamond
 from topofast import Camera, InputError, PixelAlignedField, nn
 from topofast.nn.markers import Votes
+from topofast.nn.patches import TAPS, describe, imagenet
 from topofast.nn.stick_figure import draw_sticks
+from topofast.pipelines.models import load_backbone
 
 
 def count(module):
@@ -75,8 +78,10 @@ def test_bad_arguments_name_their_cause(make, cause):
 
 
 def test_a_marker_follows_the_stronger_of_two_peaks():
-    positions = torch.tensor([[-0.4, 0.4, 0.42], [0.0, 0.0, 0.0], [0.0, 0.1, 0.1]])[None, None]
-    votes = Votes(torch.zeros(1, 3, 2), torch.tensor([[[0.9, 1.0, 1.0]]]), positions)
+    centres = torch.tensor([[[-0.4, 0], [0.4, 0], [0.42, 0], *[[0.9, 0.9]] * 3]])
+    logits, steps = torch.tensor([0.9, 1, 1, -9, -9, -9]).view(1, 6, 1), torch.zeros(1, 6, 3, 1)
+    steps[0, 1:3, 2] = 0.5
+    votes = Votes(centres, logits, steps, torch.zeros(1, 3))
     assert votes.markers()[0, 0].tolist() == pytest.approx([0.41, 0, 0.1], abs=1e-3)
 
 
@@ -85,3 +90,18 @@ def test_a_stick_gives_its_distance_and_depth():
     distance, depth = draw_sticks(stick, torch.tensor([[-0.4, 0.5, 1.4]]), torch.tensor([0.3]))
     assert distance.flatten().tolist() == pytest.approx([0.5, 0.3, 0.5], abs=1e-3)
     assert depth.flatten().tolist() == pytest.approx([0, 1, 2], abs=1e-3)
+
+
+def test_patches_are_those_of_the_backbones_own_embedding():
+    backbone = load_backbone("facebook/dinov2-small", None, torch.device("cpu"))
+    image = F.interpolate(torch.rand(1, 3, 9, 9), 140, mode="bilinear") * 2 - 1
+    found = describe(backbone, image, torch.ones(1, 140, 140, dtype=torch.bool))
+    width = float(found.places[0, 0, 2])
+    assert found.places[0, :, :2].abs().max() == pytest.approx(1 - width / 2, abs=0.01)
+
+    # With the whole crop covered, the grid is 11 x 11, and all but nine patches are kept.
+    whole = F.interpolate(imagenet(image / 2 + 0.5), 14 * round(2 / width), mode="bilinear")
+    tokens = backbone(whole, output_hidden_states=True).hidden_states[TAPS[0] + 1][0, 1:]
+    column, row = ((found.places[0, :, :2] * torch.tensor([1, -1]) + 1) / width).long().T
+    expected = F.layer_norm(tokens, (384,))[row * round(2 / width) + column]
+    assert F.cosine_similarity(found.descriptors[0, :, :384], expected).median() > 0.95

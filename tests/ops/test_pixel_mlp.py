@@ -4,6 +4,7 @@ from functools import partial
 import pytest
 import torch
 
+import topofast
 from tests.ops.cases import Query
 from tests.oracles import assert_as_accurate, with_gradients
 from topofast import ops
@@ -156,3 +157,19 @@ def test_rays_give_the_logit_and_its_derivative_in_depth(device, case, precision
     else:  # Rounding moves some units across their kinks, so single slopes may jump.
         assert (logits - exact[0]).abs().max() < 0.03 * exact.abs().max()
         assert (slopes - differences).abs().median() < 0.02 * differences.abs().max()
+
+
+def test_a_long_query_is_split_and_so_can_be_interrupted(monkeypatch):
+    mlp = topofast.nn.OccupancyMLP((5, 16, 1), (1,))
+    field = topofast.PixelAlignedField(torch.randn(3, 4, 8, 8), mlp, topofast.Camera(torch.eye(4)))
+    points = torch.randn(3, 1024 * torch.get_num_threads() + 7, 3, requires_grad=True)
+
+    def answer():
+        logits = field.logits(points)
+        return logits, *torch.autograd.grad(logits.square().sum(), (points, *mlp.parameters()))
+
+    whole, calls, call = answer(), [], native.call
+    monkeypatch.setattr("topofast.ops.network.MULTIPLIES_PER_CALL", 1)
+    monkeypatch.setattr(native, "call", lambda name, *rest: (calls.append(name), call(name, *rest)))
+    torch.testing.assert_close(answer(), whole)
+    assert calls.count("pixel_mlp_forward") == 4

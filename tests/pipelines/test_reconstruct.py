@@ -1,3 +1,4 @@
+import io
 import json
 from pathlib import Path
 
@@ -7,8 +8,9 @@ import torch
 from PIL import Image
 
 from tests.training.test_stages import NARROW
-from topofast import InputError, ReconstructionError, Reconstructor
+from topofast import InputError, Mesh, ReconstructionError, Reconstructor
 from topofast.body.skeleton import JOINTS
+from topofast.geometry.raycast import Scene
 from topofast.io.checkpoint import read_checkpoint, write_checkpoint
 from topofast.pipelines.models import SHIPPED, PaperModel
 from topofast.pipelines.reconstruct import STAGES
@@ -20,16 +22,6 @@ COCO = [
     for joint in ("shoulder", "elbow", "wrist", "hip", "knee", "ankle")
     for side in ("left", "right")
 ]
-
-
-@pytest.fixture(scope="module")
-def model():
-    return Reconstructor.load()
-
-
-@pytest.fixture(scope="module")
-def example(model):
-    return model(EXAMPLE, height=1.8)
 
 
 def test_the_result_stands_in_metres_on_its_own_field(example, body):
@@ -50,6 +42,32 @@ def test_the_result_stands_in_metres_on_its_own_field(example, body):
     assert example.registration.converged
 
 
+def test_the_mesh_fills_the_outline_and_its_texture_gives_the_photo_back(example):
+    photo = np.array(Image.open(EXAMPLE)) / 255
+    pixels = example.to_pixels(example.mesh.vertices) * torch.tensor([2, -2]) / 511 + torch.tensor(
+        [-1, 1]
+    )
+    hits = Scene(
+        Mesh(torch.cat([pixels, example.mesh.vertices[:, 2:]], 1), example.mesh.faces)
+    ).look(512)
+    mask, render = (
+        photo[..., 3] > 0.5,
+        hits.image(example.avatar.paint.colours(hits.face, hits.weights)),
+    )
+    assert (hits.mask & mask).sum() / (hits.mask | mask).sum() > 0.94
+    assert np.abs(render - photo[..., :3])[mask & hits.mask].mean() < 0.02
+    assert (example.avatar.pose().vertices - example.mesh.vertices).norm(dim=1).max() < 1e-4
+    assert Image.open(io.BytesIO(example._repr_png_())).width > 1000
+
+
+def test_a_large_photo_with_a_small_person_off_centre(model, example):
+    photo = Image.new("RGBA", (8000, 6000))
+    photo.paste(Image.open(EXAMPLE).resize((1536, 1536)), (6000, 300))
+    found = model(photo, height=1.8)
+    there, here = (result.to_pixels(result.joints["head"]) for result in (found, example))
+    assert (there - 3 * here).tolist() == pytest.approx([6001, 301], abs=9)
+
+
 def test_the_papers_method_moves_the_decoders_mesh_in_depth_alone(model, example, body):
     result = model(EXAMPLE, height=1.8, method="paper")
     offsets = result.mesh.vertices[:13348] - result.decoded.vertices
@@ -58,9 +76,11 @@ def test_the_papers_method_moves_the_decoders_mesh_in_depth_alone(model, example
 
 
 def test_an_unseen_generated_person_is_found(model, body):
-    errors = []
+    errors, people = [], People()
     for seed in range(4):
-        (sample,) = People().samples(np.random.default_rng([7, seed]), 256, 8)
+        (sample,) = people.samples(
+            rng := np.random.default_rng([7, seed]), people.person(rng), 256, 8
+        )
         result = model(sample["image"], sample["mask"])
         truth = body.joints(torch.from_numpy(sample["body"]).float())[:22, :2]
         found = result.to_pixels(torch.stack([result.joints[name] for name in JOINTS[:22]]))
@@ -78,7 +98,7 @@ def test_real_photos_give_their_own_poses_on_the_same_faces(model, example, data
         errors.append(
             ((found - keypoints[:, :2]).norm(dim=1) / photo["bbox"][3])[keypoints[:, 2] > 0]
         )
-    assert torch.cat(errors).median() < 0.06
+    assert torch.cat(errors).median() < 0.04
 
 
 def test_placement_and_hidden_colours_make_no_difference(model, example):
@@ -103,7 +123,7 @@ def test_bad_arguments_name_their_cause(model, tmp_path):
         (lambda: model(np.zeros((99, 99, 3)), speck), "too small"),
         (lambda: Reconstructor.load(EXAMPLE), r"person\.png as a topofast checkpoint"),
         (lambda: Reconstructor.load(device="abacus"), "'abacus'"),
-        (lambda: Reconstructor.load(backbone=tmp_path), "backbone"),
+        (lambda: Reconstructor.load(pretrained=tmp_path), "dinov2-small lacks"),
     ]:
         with pytest.raises(InputError, match=cause):
             call()

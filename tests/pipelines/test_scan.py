@@ -41,7 +41,9 @@ def test_any_unit_frame_and_flaw(subject, body, unit, angles, spoil):
         return unit * (vertices @ turn.T + torch.tensor([30.0, -7, 12]))
 
     scan = Mesh(placed(person.dressed.vertices), spoil(person.dressed.faces))
-    assert_fits(register_scan(scan), scan, placed(person.body), body, unit)
+    assert_fits(result := register_scan(scan), scan, placed(person.body), body, unit)
+    assert result.avatar.unit == unit
+    assert (result.avatar.pose().vertices - result.mesh.vertices).norm(dim=1).max() < 1e-4 * unit
 
 
 @pytest.mark.parametrize("angles", [(0, 0, 0), (0, 50, 90)])
@@ -49,7 +51,7 @@ def test_known_parameters_need_no_network(subject, body, angles, tmp_path):
     person, pose = subject
     turn = torch.tensor(Rotation.from_euler("zyx", angles, degrees=True).as_matrix()).float()
     scan = trimesh.Trimesh(person.dressed.vertices @ turn.T, person.dressed.faces, process=False)
-    result = register_scan(scan, body=body, init={"pose": pose}, backbone=tmp_path)
+    result = register_scan(scan, body=body, init={"pose": pose}, pretrained=tmp_path)
     assert_fits(result, Mesh(scan.vertices, scan.faces), person.body @ turn.T, body)
 
 
@@ -71,6 +73,15 @@ def test_a_body_is_found_in_a_field(subject, body):
         body, lambda points: occupancy(person.dressed, points.numpy()), bounds=(-1.2, 1.2)
     )
     assert body.joints(fit.mesh(body).vertices - person.body)[:22].norm(dim=1).mean() < 0.03
+
+
+def test_a_rigged_textured_glb_gives_its_colours(data):
+    result = register_scan(data / "valid-avatars/Asian_M_2_Medi.glb")
+    x, y, _ = result.mesh.vertices.T
+    coat, trousers = (
+        result.avatar.colours[(x.abs() < 0.2) & ((y - at).abs() < 0.05)] for at in (1.1, 0.3)
+    )
+    assert coat.median() > 200 > 50 > trousers.median()
 
 
 def test_artists_scans(data, body):

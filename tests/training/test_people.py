@@ -21,7 +21,11 @@ def people(request):
 
 def test_a_samples_arrays_agree_with_each_other(people):
     rng = np.random.default_rng(0)
-    for sample in (view for _ in range(3) for view in people.samples(rng, people.person(rng), 128, 800, views=2)):
+    for sample in (
+        view
+        for _ in range(3)
+        for view in people.samples(rng, people.person(rng), 128, 800, views=2)
+    ):
         mask, normals = sample["mask"], sample["normals"] / 127
 
         def in_mask(points, mask=mask):
@@ -65,7 +69,9 @@ def test_held_out_clips_never_reach_training(tmp_path):
 
 
 def test_held_out_suits_never_reach_training(data):
-    seen, unseen = ({suit.name for suit in People(data, held_out).wardrobe.suits} for held_out in (False, True))
+    seen, unseen = (
+        {suit.name for suit in People(data, held_out).wardrobe.suits} for held_out in (False, True)
+    )
     assert (len(seen), len(unseen), len(seen | unseen)) == (10, 2, 12)
 
 
@@ -96,7 +102,9 @@ def test_scans_become_samples_and_a_bad_one_is_reported(tmp_path):
     (scans := tmp_path / "scans").mkdir()
     person = People().person(np.random.default_rng(11), Poses().draw(np.random.default_rng(11)))
     z_up = 100 * person.dressed.vertices[:, [2, 0, 1]].numpy()
-    trimesh.Trimesh(z_up, person.dressed.faces, vertex_colors=(255, 0, 0), process=False).export(scans / "a.ply")
+    trimesh.Trimesh(z_up, person.dressed.faces, vertex_colors=(255, 0, 0), process=False).export(
+        scans / "a.ply"
+    )
     np.savez(scans / "a.npz", shape=person.shape, pose=person.pose)
     (scans / "b.obj").write_text("text")
     good, bad = prepare(tmp_path / "out", Recipe(None, 64, 400, views=6, scans=scans), 2)

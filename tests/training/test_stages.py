@@ -57,7 +57,9 @@ def samples(tmp_path_factory):
 
 def tiny_run(folder, samples, steps, model=(), **options):
     stages = {name: {"steps": steps, "batch": 2} for name in STAGES["small"]}
-    return Run(folder, Settings(samples=samples, model=TINY | dict(model), stages=stages, **options))
+    return Run(
+        folder, Settings(samples=samples, model=TINY | dict(model), stages=stages, **options)
+    )
 
 
 def test_a_narrowed_paper_model_overfits_in_field_and_mesh(body, tmp_path):
@@ -68,7 +70,9 @@ def test_a_narrowed_paper_model_overfits_in_field_and_mesh(body, tmp_path):
 
     def train(name, steps, rate):
         changes = {"optimisers": lambda parts: [Adam(parts.parameters())], "decay": ramp}
-        history = take(model, replace(STAGES["paper"][name], batch=3, rate=rate, **changes), few, steps)
+        history = take(
+            model, replace(STAGES["paper"][name], batch=3, rate=rate, **changes), few, steps
+        )
         return history[0], history[-1]
 
     first, last = train("normals", 60, 5e-3)
@@ -134,13 +138,16 @@ def test_a_run_that_is_cut_off_ends_as_an_unbroken_one(samples, tmp_path, name):
     list(islice(tiny_run(tmp_path / "cut", samples, 7, save_every=3).train(name), 5))
     resumed = tiny_run(tmp_path / "cut", samples, 7, save_every=3)
     assert [step.done for step in resumed.train(name)] == [4, 5, 6, 7]
-    whole, cut = (read_checkpoint(tmp_path / run / f"{name}.safetensors")[0] for run in ("whole", "cut"))
+    whole, cut = (
+        read_checkpoint(tmp_path / run / f"{name}.safetensors")[0] for run in ("whole", "cut")
+    )
     torch.testing.assert_close(cut, whole, atol=0, rtol=0)
 
 
 def test_two_torchrun_processes_match_one_with_the_doubled_batch(samples, tmp_path):
     (config := tmp_path / "run.toml").write_text(
-        "[model]\n" + "".join(f"{key} = {list(v) if key == 'unet' else v}\n" for key, v in TINY.items())
+        "[model]\n"
+        + "".join(f"{key} = {list(v) if key == 'unet' else v}\n" for key, v in TINY.items())
     )
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     for name, launcher, batch in (("one", [], 4), ("two", torchrun, 2)):
@@ -148,9 +155,14 @@ def test_two_torchrun_processes_match_one_with_the_doubled_batch(samples, tmp_pa
         command = sys.executable, *launcher, "-m", "topofast", "train", tmp_path / name, *options
         subprocess.run(command, check=True, capture_output=True)
     start = Run(tmp_path / "none", read_settings(config)).model().state_dict()
-    one, two = (read_checkpoint(tmp_path / name / "model.safetensors")[0] for name in ("one", "two"))
+    one, two = (
+        read_checkpoint(tmp_path / name / "model.safetensors")[0] for name in ("one", "two")
+    )
     for part in ("normals", "autoencoder.from_latent", "lifter", "locator", "encoder", "mlp"):
-        a, b, c = (torch.cat([x[k].flatten() for k in start if k.startswith(part)]).float() for x in (one, two, start))
+        a, b, c = (
+            torch.cat([x[k].flatten() for k in start if k.startswith(part)]).float()
+            for x in (one, two, start)
+        )
         assert (a - b).norm() < 0.05 * (a - c).norm(), part
 
 
@@ -158,7 +170,9 @@ def test_every_epoch_is_a_new_order_and_the_seed_repeats_it():
     def epochs(seed):
         batches = Batches(np.arange(12), seed, "a", torch.device("cpu"))
         drawn = [batches.get(step, 3, rank, 2) for step in range(4) for rank in (0, 1)]
-        return np.reshape([b.indices for b in drawn], (2, 12)), torch.cat([b.noise(1) for b in drawn])
+        return np.reshape([b.indices for b in drawn], (2, 12)), torch.cat(
+            [b.noise(1) for b in drawn]
+        )
 
     (orders, noise), again, other = epochs(0), epochs(0), epochs(1)
     assert np.sort(orders).tolist() == [list(range(12))] * 2
@@ -191,6 +205,8 @@ def test_bad_settings_are_named(tmp_path, text, cause):
 
 
 def test_options_override_a_file_whose_paths_are_its_own(tmp_path):
-    (path := tmp_path / "a.toml").write_text("\ufeffseed = 3\nmixed = true\nsamples = 'people'", "utf-8")
+    (path := tmp_path / "a.toml").write_text(
+        "\ufeffseed = 3\nmixed = true\nsamples = 'people'", "utf-8"
+    )
     settings = read_settings(path, seed=4, mixed=None)
     assert (settings.seed, settings.mixed, settings.samples) == (4, True, tmp_path / "people")

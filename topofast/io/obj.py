@@ -25,7 +25,8 @@ def plain(path: PathLike) -> bytes:
         for place, word in enumerate(words if keyword == b"f" else ()):
             indices = zip(word.split(b"/"), (b"v", b"vt", b"vn"), strict=False)
             words[place] = b"/".join(
-                b"%d" % (int(i) + counts[kind] + 1) if i.startswith(b"-") else i for i, kind in indices
+                b"%d" % (int(i) + counts[kind] + 1) if i.startswith(b"-") else i
+                for i, kind in indices
             )
         lines.append(b" ".join([keyword, *words]))
     return b"\n".join(lines)

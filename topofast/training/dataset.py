@@ -64,6 +64,12 @@ def prepare(
         pool.shutdown(cancel_futures=True)
 
 
+def training_avatars(data: Path, body: Body, fits: Path, texture_size: int) -> Scans:
+    paths = sorted(data.glob("valid-avatars/*.glb"))
+    paths = [path for path in paths if not path.name.startswith(HELD_OUT_AVATARS)]
+    return Scans(data, paths, body, fits, texture_size)
+
+
 def _use_one_thread() -> None:
     torch.set_num_threads(1)
     os.environ["IGL_NUM_THREADS"] = "1"
@@ -72,16 +78,13 @@ def _use_one_thread() -> None:
 @lru_cache(1)
 def _sources(folder: Path, recipe: Recipe) -> tuple[People, Scans]:
     body = Body.load(recipe.body)
+    options = body, folder / "fits", 2 * recipe.size
     if recipe.scans:
-        paths = scans_in(recipe.scans)
+        scans = Scans(recipe.scans, scans_in(recipe.scans), *options)
+    elif recipe.data and not recipe.held_out:
+        scans = training_avatars(recipe.data, *options)
     else:
-        avatars = (
-            recipe.data.glob("valid-avatars/*.glb") if recipe.data and not recipe.held_out else ()
-        )
-        paths = sorted(path for path in avatars if not path.name.startswith(HELD_OUT_AVATARS))
-    scans = Scans(
-        recipe.scans or recipe.data or folder, paths, body, folder / "fits", 2 * recipe.size
-    )
+        scans = Scans(folder, [], *options)
     return People(recipe.data, recipe.held_out, body, scans, recipe.motions), scans
 
 
