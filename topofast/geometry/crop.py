@@ -3,6 +3,7 @@
 In it x and y span [-1, 1], with y up. z has the same unit, and runs from the pelvis to the viewer.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,8 +44,8 @@ class Crop:
                 image.reduce(factor, tuple(inside)),
                 (box - np.tile(inside[:2], 2)) / factor,
             )
-        left, top = np.floor(box[:2]).astype(int)
-        right, bottom = np.ceil(box[2:]).astype(int)
+        left, top = map(math.floor, box[:2])
+        right, bottom = map(math.ceil, box[2:])
         x0, y0, x1, y1 = box - (left, top, left, top)
         padded = image.crop((left, top, right, bottom))
         return padded.resize((size, size), Image.Resampling.BICUBIC, (x0, y0, x1, y1))

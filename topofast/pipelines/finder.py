@@ -16,6 +16,7 @@ from topofast.errors import ReconstructionError
 from topofast.io.files import PathLike
 from topofast.io.pretrained import pretrained
 from topofast.nn.patches import imagenet
+from topofast.ops.dispatch import describe_backend
 
 DETECTOR, SEGMENTER = "facebook/detr-resnet-50", "facebook/sam2.1-hiera-tiny"
 #: Left, top, right and bottom, in pixels.
@@ -45,6 +46,8 @@ class Finder:
 
     def __init__(self, folder: PathLike | None, device: torch.device) -> None:
         self.folder, self.device = folder, device
+        # A box and a mask need few digits, and these networks are half of a photo's time.
+        self.dtype = torch.bfloat16 if "bf16" in describe_backend(device) else torch.float32
 
     def box(self, photo: Image.Image) -> Box:
         """The most prominent person: the largest, unless they are far off to one side."""
@@ -76,7 +79,7 @@ class Finder:
             pixel_values=self._pixels(photo, (_SEGMENTER_SIZE,) * 2, (*low, *high)),
             input_boxes=prompt.view(1, 1, 4).to(self.device, torch.float32),
             multimask_output=False,
-        ).pred_masks[0]
+        ).pred_masks[0].float()
         logits = F.interpolate(logits, scale_factor=2, mode="bicubic")[0, 0].cpu().numpy()
 
         for side in (1, -1):  # Specks, and then pinholes.
@@ -95,13 +98,13 @@ class Finder:
         scale = math.sqrt(area / (photo.width * photo.height))
         width, height = (min(max(round(side * scale), 32), 4096) for side in photo.size)
         found = self._detector(self._pixels(photo, (width, height)))
-        odds = found.logits.softmax(-1)[..., _PERSON]
-        return found.pred_boxes[odds >= odds.max().clamp(_LIKELY, _SURE)].cpu()
+        odds = found.logits.float().softmax(-1)[..., _PERSON]
+        return found.pred_boxes[odds >= odds.max().clamp(_LIKELY, _SURE)].float().cpu()
 
     def _pixels(self, photo: Image.Image, size: tuple[int, ...], box: Any = None) -> Tensor:
         small = photo.resize((size[0], size[1]), Image.Resampling.BILINEAR, box, reducing_gap=2)
         pixels = torch.from_numpy(np.array(small.convert("RGB"))).to(self.device)
-        return imagenet(pixels[None].movedim(-1, 1) / 255)
+        return imagenet(pixels[None].movedim(-1, 1) / 255).to(self.dtype)
 
     @cached_property
     def _detector(self) -> torch.nn.Module:
@@ -116,7 +119,7 @@ class Finder:
             )
             if missing := report["missing_keys"]:
                 raise ValueError(f"it lacks {min(missing)}")
-        return detector.to(self.device, memory_format=torch.channels_last)
+        return detector.to(self.device, self.dtype, memory_format=torch.channels_last)
 
     @cached_property
     def _segmenter(self) -> torch.nn.Module:
@@ -127,4 +130,4 @@ class Finder:
             config.prompt_encoder_config.image_size = _SEGMENTER_SIZE
             sizes = [[_SEGMENTER_SIZE // stride] * 2 for stride in (4, 8, 16)]
             config.vision_config.backbone_feature_sizes = sizes
-            return Sam2Model.from_pretrained(place, config=config).to(self.device)
+            return Sam2Model.from_pretrained(place, config=config).to(self.device, self.dtype)

@@ -16,11 +16,11 @@ from torch import Tensor
 
 from topofast.avatar.colouring import PhotoColouring
 from topofast.avatar.views import Stage
-from topofast.body.fitting import Fitter
+from topofast.body.fitting import BodyFit, Fitter
 from topofast.body.model import Body, as_body
 from topofast.errors import InputError, ReconstructionError
 from topofast.geometry.arrays import as_floats
-from topofast.geometry.camera import Camera
+from topofast.geometry.camera import Camera, front_camera
 from topofast.geometry.crop import Crop, network_input
 from topofast.geometry.mesh import Mesh
 from topofast.geometry.outline import Outline
@@ -35,8 +35,9 @@ from topofast.pipelines import pifu
 from topofast.pipelines.finder import Box, Finder
 from topofast.pipelines.models import SHIPPED, Model, load_model
 from topofast.pipelines.result import TEXTURE_SIZE, Result
-from topofast.register.api import register
+from topofast.register.api import Registration, register
 from topofast.register.body import fit_to_field, fit_to_outline, match_depth
+from topofast.register.covering import Covering
 from topofast.register.details import Details
 from topofast.register.target import Target
 from topofast.register.transfer import Transfer
@@ -213,20 +214,12 @@ class Reconstructor:
             camera = Camera(shape.camera.matrix @ to_crop)
             shape = PixelAlignedField(shape.features, shape.mlp, camera, shape.depth_scale)
         with stage("registration"):
-            start, fixed = (
-                (decoder_mesh, body.pinned) if method == "paper" else (bare, body.uncovered)
-            )
-            if subdivide:
-                start, fixed = body.subdivision(start), body.subdivision.mask(fixed)
-            found = register(start, shape, fixed=fixed, method=method)
             if method == "search":
                 normals = None if self.pifu else sight.normals
-                fine = _details(body, subdivide)(
-                    unit * found.mesh.vertices + origin, outline, normals
-                )
-                offsets = ((fine.to(origin) - origin) / unit - start.vertices) * ~fixed[:, None]
-                found = replace(
-                    found, mesh=Mesh(start.vertices + offsets, start.faces), offsets=offsets
+                found = _dress(body, fit, shape, outline, normals, subdivide)
+            else:
+                found = register(
+                    decoder_mesh, shape, fixed=body.pinned, method=method, subdivide=subdivide
                 )
         return Reconstruction(
             fit, bare, found, 1.0, body, decoder_mesh, shape, crop, picture, timings
@@ -260,12 +253,31 @@ class Reconstructor:
         return network_input(pixels[..., :3], person), person
 
 
+def _dress(
+    body: Body,
+    fit: BodyFit,
+    field: PixelAlignedField,
+    outline: Outline,
+    normals: Tensor | None,
+    subdivide: bool,
+) -> Registration:
+    """Registers a fitted body to the field, and then to what the photo shows more sharply."""
+    covering, details = _refiners(body, subdivide)
+    bare, caps = fit.mesh(body), covering.toe_caps(fit)
+    bare = body.subdivision(bare) if subdivide else bare
+    found = register(Mesh(bare.vertices, covering.faces), field, fixed=covering.fixed)
+    vertices = covering.close(found.mesh.vertices, caps)
+    to_crop = front_camera().matrix.to(vertices) @ field.camera.matrix
+    unit, origin = to_crop[0, 0], to_crop[:3, 3]
+    moves = details(Mesh(unit * vertices + origin, bare.faces), outline, normals).to(unit) / unit
+    mesh = Mesh(covering.close(vertices + moves, caps), bare.faces)
+    return replace(found, mesh=mesh, offsets=mesh.vertices - bare.vertices)
+
+
 @lru_cache(4)
-def _details(body: Body, subdivided: bool) -> Details:
-    if subdivided:
-        fixed = body.subdivision.mask(body.uncovered)
-        return Details(Topology(body.subdivision.faces, len(fixed)), fixed)
-    return Details(body.topology, body.uncovered)
+def _refiners(body: Body, subdivided: bool) -> tuple[Covering, Details]:
+    covering = Covering(body, subdivided)
+    return covering, Details(Topology(covering.faces.cpu(), len(covering.fixed)), covering.fixed)
 
 
 def _checked(box: Any, photo: Image.Image) -> Box:

@@ -26,29 +26,31 @@ _FOLD_WIDTH = 0.04
 
 
 class Details:
-    """Refines meshes of one topology."""
+    """Refines meshes of one topology, in which holes may be left for parts that do not move."""
 
     def __init__(self, topology: Topology, fixed: Tensor) -> None:
-        self.faces, self.plan = topology.faces, Plan(topology, fixed.cpu())
+        self.plan = Plan(topology, fixed.cpu())
 
-    def __call__(self, vertices: Tensor, outline: Outline, normals: Tensor | None) -> Tensor:
-        """Vertices (V, 3) that fill the outline, and bear the folds of a normal map (3, S, S)."""
-        start = vertices = vertices.cpu()
-        plan = self.plan
-        areas = vertex_areas(vertices, self.faces)[plan.free]
+    def __call__(self, mesh: Mesh, outline: Outline, normals: Tensor | None) -> Tensor:
+        """Moves (V, 3) that fill the outline, and add the folds of a normal map (3, S, S)."""
+        start = vertices = mesh.vertices.cpu()
+        plan, faces = self.plan, mesh.faces.cpu()
+        areas = vertex_areas(vertices, plan.faces)[plan.free]
         shares = (areas / areas.mean()).clamp(0.03, 2) ** 2
         for stiffness in (6.0, 0.5):
-            scene = Scene(Mesh(vertices, self.faces))
+            scene = Scene(Mesh(vertices, faces))
             hits = scene.look(len(outline.mask))
-            points, facing = vertices[plan.free], torch.from_numpy(scene.vertex_normals)[plan.free]
-            moves, pulled = _toward_outline(points, facing, hits, outline)
+            facing = torch.from_numpy(scene.vertex_normals)
+            # Fixed vertices answer calls too, or a thigh would reach out to cover a bare finger.
+            moves, pulled = _toward_outline(vertices, facing, hits, outline)
+            points, facing, moves, pulled = (x[plan.free] for x in (vertices, facing, moves, pulled))
             weights = shares * torch.where(pulled, 2.0, 0.03)
             moves = plan.smoother(0 * moves, moves, weights, facing, stiffness, 1.0, 0.05)
             if normals is not None and stiffness < 1:
                 moves[:, 2] += self._folds(points, facing, scene, hits, normals.cpu(), outline)
             vertices = vertices.index_add(0, plan.free, moves)
         offsets = plan.unfold(start, area_vectors(start, plan.faces), (vertices - start)[plan.free])
-        return start.index_add(0, plan.free, offsets)
+        return torch.zeros_like(start).index_add_(0, plan.free, offsets)
 
     def _folds(
         self,
