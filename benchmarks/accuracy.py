@@ -129,7 +129,7 @@ def photos(data):
         covered = (
             Scene(topofast.Mesh(flat, result.mesh.faces)).meet(rays, np.array([0, 0, -1])).mask
         )
-        with warnings.catch_warnings(record=True) as several, torch.no_grad():
+        with warnings.catch_warnings(record=True) as several:
             warnings.simplefilter("always")
             box, (x, y, width, height) = finder.box(picture), photo["bbox"]
             found = finder.mask(picture, (x, y, x + width, y + height) if several else box)

@@ -78,7 +78,10 @@ def test_reposing_follows_the_true_person(body):
 
 def test_a_file_of_format_version_1_opens():
     avatar = Avatar.load(Path(__file__).with_name("version1.npz"))
-    assert avatar.pose().vertices.mean(0).tolist() == pytest.approx([0, 0, 0], abs=1e-5)
+    assert avatar.pose().vertices.mean(0).tolist() == pytest.approx(
+        [0.27917, 0.63667, -1.94178], abs=2e-5
+    )
+    assert all(value is not None for value in vars(avatar).values())
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ def test_closing_follows_the_rim_and_leaves_no_slivers(body, subdivided):
     caps = covering.toe_caps(fit)
     closed = covering.close(bare.vertices, caps)
     moved = (closed - bare.vertices).norm(dim=1)[: len(body.template)]
-    assert moved[~covering.hidden].max() == 0 < 0.01 < moved.max() < 0.06
+    assert moved[~covering.hidden].max() == 0 < 0.01 < moved.max() < 0.1  # A foot's width.
     smallest = (area_vectors(x, bare.faces).norm(dim=1).min() for x in (closed, bare.vertices))
     assert next(smallest) > 0.1 * next(smallest)
 

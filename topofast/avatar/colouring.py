@@ -61,7 +61,7 @@ class PhotoColouring:
         seen = (8 * normals[:, 2] - 0.6).clamp(0, 1) * (sample(self._away, points)[:, 0] < 0.03)
         some = seen.nonzero()[:, 0]
         origins = (points + 0.002 * normals)[some].numpy()
-        seen[some] *= np.isinf(Scene(Mesh(points, template.faces)).cast(origins, ahead)[0])
+        seen[some[Scene(Mesh(points, template.faces)).meet(origins, ahead).mask]] = 0
         for side in SIDES:
             hand = points[template.region(template.body.region(f"{side}_elbow"))][::3]
             others = (seen * ~template.region(template.body.region(f"{side}_shoulder"))).nonzero()[

@@ -49,6 +49,7 @@ class Finder:
         # A box and a mask need few digits, and these networks are half of a photo's time.
         self.dtype = torch.bfloat16 if "bf16" in describe_backend(device) else torch.float32
 
+    @torch.no_grad()
     def box(self, photo: Image.Image) -> Box:
         """The most prominent person: the largest, unless they are far off to one side."""
         boxes = next(filter(len, (self._detect(photo, area) for area in _DETECTOR_AREAS)), None)
@@ -64,10 +65,11 @@ class Finder:
             warnings.warn(
                 f"the photo shows {len(boxes)} people; took the most prominent, in the box "
                 f"{left:.0f},{top:.0f},{right:.0f},{bottom:.0f}. Give a box to choose another",
-                stacklevel=6,
+                stacklevel=7,
             )
         return left, top, right, bottom
 
+    @torch.no_grad()
     def mask(self, photo: Image.Image, box: Box) -> Image.Image:
         """The person in a box: 255 on them and 0 elsewhere, at the photo's size."""
         corners = np.reshape(box, (2, 2))
@@ -75,11 +77,15 @@ class Finder:
         low = np.maximum(corners.mean(0) - margin, 0).astype(int)
         high = np.minimum(corners.mean(0) + margin + 1, photo.size).astype(int)
         prompt = torch.from_numpy((corners - low) / (high - low) * _SEGMENTER_SIZE)
-        logits = self._segmenter(
-            pixel_values=self._pixels(photo, (_SEGMENTER_SIZE,) * 2, (*low, *high)),
-            input_boxes=prompt.view(1, 1, 4).to(self.device, torch.float32),
-            multimask_output=False,
-        ).pred_masks[0].float()
+        logits = (
+            self._segmenter(
+                pixel_values=self._pixels(photo, (_SEGMENTER_SIZE,) * 2, (*low, *high)),
+                input_boxes=prompt.view(1, 1, 4).to(self.device, torch.float32),
+                multimask_output=False,
+            )
+            .pred_masks[0]
+            .float()
+        )
         logits = F.interpolate(logits, scale_factor=2, mode="bicubic")[0, 0].cpu().numpy()
 
         for side in (1, -1):  # Specks, and then pinholes.

@@ -43,7 +43,9 @@ class Details:
             facing = torch.from_numpy(scene.vertex_normals)
             # Fixed vertices answer calls too, or a thigh would reach out to cover a bare finger.
             moves, pulled = _toward_outline(vertices, facing, hits, outline)
-            points, facing, moves, pulled = (x[plan.free] for x in (vertices, facing, moves, pulled))
+            points, facing, moves, pulled = (
+                x[plan.free] for x in (vertices, facing, moves, pulled)
+            )
             weights = shares * torch.where(pulled, 2.0, 0.03)
             moves = plan.smoother(0 * moves, moves, weights, facing, stiffness, 1.0, 0.05)
             if normals is not None and stiffness < 1:
