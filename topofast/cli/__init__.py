@@ -3,6 +3,7 @@
 Commands import what they need when they run, so that `--help` never waits for torch.
 """
 
+import gc
 import sys
 import warnings
 
@@ -37,3 +38,5 @@ def main() -> None:
     except EXPECTED as error:
         report("error", error)
         sys.exit(1)
+    finally:
+        gc.freeze()  # Or Python would spend a second collecting, on its way out.

@@ -1,5 +1,8 @@
 """Messages and progress, all on stderr."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -19,6 +22,18 @@ console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_
 def report(kind: str, message: object) -> None:
     text = "".join(c if c.isprintable() else " " for c in str(message))  # No escape sequences.
     console.print(f"{kind}: {text}", style="bold")
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """What is loaded stays to the end, and collecting among it would take a fifth of the time."""
+    gc.disable()
+    try:
+        with console.status("loading"):
+            yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def progress() -> "Progress":

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from topofast.cli import batch, options
-from topofast.cli.console import console
+from topofast.cli.console import console, loading
 from topofast.errors import InputError
 
 Out = Annotated[Path, Option("--out", "-o", help="A .glb, .obj, .ply or .npz file, or a folder.")]
@@ -58,7 +58,7 @@ def reconstruct(
 
         check_header(photos[0], mask)
 
-    with console.status("loading"):
+    with loading():
         from topofast.body.model import Body
         from topofast.ops.dispatch import describe_backend
         from topofast.pipelines.reconstruct import Reconstructor
@@ -98,10 +98,11 @@ def register(
         from topofast.io.files import check_mesh_header
 
         check_mesh_header(scans[0])
-    from topofast.body.model import Body
-    from topofast.pipelines.scan import register_scan
+    with loading():
+        from topofast.body.model import Body
+        from topofast.pipelines.scan import register_scan
 
-    model = Body.load(body, uv=uv)
+        model = Body.load(body, uv=uv)
 
     def work(scan: Path, announce: Callable[[str], None]) -> tuple[Any, dict[str, float]]:
         announce("registering")
@@ -119,10 +120,11 @@ def animate(
 ) -> None:
     """Play a motion on an avatar."""
     batch.check_output(out, (".glb", ".gif"), [avatar, motion])
-    from topofast.avatar.motion import Motion
+    with loading():
+        from topofast.avatar.motion import Motion
 
-    loaded = Motion.load(motion)
-    from topofast.avatar.model import Avatar
+        loaded = Motion.load(motion)
+        from topofast.avatar.model import Avatar
 
     with console.status("animating"):
         Avatar.load(avatar).save(out, loaded)

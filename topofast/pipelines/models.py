@@ -31,7 +31,7 @@ from topofast.nn.unet import NormalUNet, UNet
 SHIPPED = Path(__file__).parents[1] / "assets" / "small.safetensors"
 DEPTH_SCALE = 10.0
 #: Pixels by which a picture is moved against the grid of patches, for each look at it.
-_LOOKS = [(0, 0), (4, 3), (-3, -4)]
+_LOOKS = [(0, 0), (4, 3)]
 
 
 @dataclass(frozen=True)
