@@ -1,4 +1,4 @@
-"""Makes examples/person.png with the project's generator, and the motion examples/wave.npz.
+"""Makes examples/person.png and examples/wave.npz, and from them the manual's two pictures.
 
     python scripts/make_example.py DATA
 
@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from topofast import Motion, Reconstructor
 from topofast.body.fitting import relaxed_pose
 from topofast.body.model import Body
 from topofast.body.skeleton import JOINT
@@ -67,3 +68,6 @@ def wave() -> dict[str, np.ndarray]:
 if __name__ == "__main__":
     picture(Path(sys.argv[1])).save(ROOT / "examples/person.png", optimize=True)
     np.savez_compressed(ROOT / "examples/wave.npz", allow_pickle=False, **wave())
+    result = Reconstructor.load()(ROOT / "examples/person.png")
+    result.save(ROOT / "docs/preview.png")
+    result.avatar.save(ROOT / "docs/wave.gif", Motion.load(ROOT / "examples/wave.npz"))

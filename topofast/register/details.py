@@ -106,6 +106,8 @@ def _toward_outline(
     called, lengths = called.flatten(), steps.norm(dim=1)
     reach = (steps * facing[called]).sum(1)
     reach *= (reach > 0.6 * lengths) & (lengths < _MOST_OUTWARD)
+    for share in (0.25, 0.5, 0.75):  # Across a gap, a pixel belongs to something else.
+        reach *= outline(points[called] + share * steps)[0] < 0.001
     farthest = torch.zeros_like(distances).scatter_reduce_(0, called, reach, "amax")
     outward = F.normalize(facing * facing.new_tensor([1, 1, 0]), dim=1) * farthest[:, None]
     return torch.where(farthest[:, None] > 0, outward, moves), rim | (farthest > 0)
