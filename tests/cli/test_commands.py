@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import trimesh
@@ -65,6 +66,16 @@ def test_bad_input_is_one_line_and_no_output(tmp_path, arguments, cause):
     assert line.startswith("error: ")
     assert cause in line
     assert not list(tmp_path.iterdir())
+
+
+def test_an_archive_past_the_limit_is_refused_before_torch_loads(tmp_path):
+    with zipfile.ZipFile(bomb := tmp_path / "a.npz", "w") as archive:
+        archive.writestr("bare.npy", b"")
+        archive.filelist[0].file_size = 50 << 30
+    for command in (("animate", bomb, bomb), ("reconstruct", EXAMPLE, "--body", bomb)):
+        result = topofast(*command, "-o", tmp_path / "a.glb", PYTHONPROFILEIMPORTTIME="1")
+        assert "bytes once expanded" in result.stderr
+        assert "torch._C" not in result.stderr
 
 
 def test_prepare_and_train(tmp_path):

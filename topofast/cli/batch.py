@@ -73,6 +73,15 @@ def check_output(out: Path, suffixes: Sequence[str], inputs: list[Path | None]) 
     _spare(inputs, [out])
 
 
+def check_archives(*paths: Path | None) -> None:
+    """Refuses those that would expand past the limit, without the wait for torch."""
+    from topofast.io.files import reading, require_modest_archive
+
+    for path in filter(None, paths):
+        with reading(path, "an input"):
+            require_modest_archive(path)
+
+
 def run(work: Work, jobs: list[Job]) -> None:
     """One bad input does not stop the others, but makes the exit status 1."""
     (rank, processes), failed = options.share(), False

@@ -53,6 +53,7 @@ def reconstruct(
     except ValueError:
         raise InputError(f"--box must be four numbers with commas between, not {box!r}") from None
     jobs = batch.plan(photos, out, suffix, preview, [*listed, mask, model, body, uv])
+    batch.check_archives(model, body)
     if len(photos) == 1:  # Loading takes seconds, which a bad file need not wait for.
         from topofast.io.images import check_header
 
@@ -94,6 +95,7 @@ def register(
 
     scans = batch.expanded(scans, MESH_SUFFIXES)
     jobs = batch.plan(scans, out, suffix, preview, [*scans, body, uv])
+    batch.check_archives(body)
     if len(scans) == 1:
         from topofast.io.files import check_mesh_header
 
@@ -120,6 +122,7 @@ def animate(
 ) -> None:
     """Play a motion on an avatar."""
     batch.check_output(out, (".glb", ".gif"), [avatar, motion])
+    batch.check_archives(avatar)
     with loading():
         from topofast.avatar.motion import Motion
 

@@ -277,7 +277,8 @@ def _dress(
 @lru_cache(4)
 def _refiners(body: Body, subdivided: bool) -> tuple[Covering, Details]:
     covering = Covering(body, subdivided)
-    return covering, Details(Topology(covering.faces.cpu(), len(covering.fixed)), covering.fixed)
+    topology = Topology(covering.faces.cpu(), len(covering.fixed))
+    return covering, Details(topology, covering.fixed, body.region("left_wrist", "right_wrist"))
 
 
 def _checked(box: Any, photo: Image.Image) -> Box:

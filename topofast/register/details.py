@@ -21,6 +21,8 @@ from topofast.register.search import Plan
 _MOST_INWARD = 0.035
 #: Nothing that a person wears is farther out than this from what the field made of them.
 _MOST_OUTWARD = 0.15
+#: Bare pixels this near a hand are its fingers, and not a bulge of the thigh.
+_FINGERS = 0.05
 #: Wider forms than this are the field's business.
 _FOLD_WIDTH = 0.04
 
@@ -28,8 +30,8 @@ _FOLD_WIDTH = 0.04
 class Details:
     """Refines meshes of one topology, in which holes may be left for parts that do not move."""
 
-    def __init__(self, topology: Topology, fixed: Tensor) -> None:
-        self.plan = Plan(topology, fixed.cpu())
+    def __init__(self, topology: Topology, fixed: Tensor, hands: Tensor) -> None:
+        self.plan, self.hands = Plan(topology, fixed.cpu()), hands.cpu().nonzero()[::4, 0]
 
     def __call__(self, mesh: Mesh, outline: Outline, normals: Tensor | None) -> Tensor:
         """Moves (V, 3) that fill the outline, and add the folds of a normal map (3, S, S)."""
@@ -41,8 +43,7 @@ class Details:
             scene = Scene(Mesh(vertices, faces))
             hits = scene.look(len(outline.mask))
             facing = torch.from_numpy(scene.vertex_normals)
-            # Fixed vertices answer calls too, or a thigh would reach out to cover a bare finger.
-            moves, pulled = _toward_outline(vertices, facing, hits, outline)
+            moves, pulled = _toward_outline(vertices, facing, hits, outline, vertices[self.hands])
             points, facing, moves, pulled = (
                 x[plan.free] for x in (vertices, facing, moves, pulled)
             )
@@ -88,7 +89,7 @@ class Details:
 
 
 def _toward_outline(
-    points: Tensor, facing: Tensor, hits: Hits, outline: Outline
+    points: Tensor, facing: Tensor, hits: Hits, outline: Outline, hands: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Moves (N, 3) that take in what sticks out, and cover what is bare; and who (N,) has one."""
     distances, ways = outline(points)
@@ -98,6 +99,7 @@ def _toward_outline(
 
     # Each bare pixel calls the nearest vertices that face it, and each goes to its farthest caller.
     bare = pixel_points(ndimage.binary_dilation(outline.mask & ~hits.mask, mask=outline.mask))
+    bare = bare[KDTree(hands[:, :2]).query(bare, distance_upper_bound=_FINGERS)[1] == len(hands)]
     sideways = (facing[:, 2].abs() < 0.6).nonzero()[:, 0]
     if len(bare) == 0 or len(sideways) < 6:
         return moves, rim
