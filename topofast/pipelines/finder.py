@@ -102,7 +102,8 @@ class Finder:
     def _detect(self, photo: Image.Image, area: int) -> Tensor:
         """People's centres and extents (N, 4), as shares of the photo."""
         scale = math.sqrt(area / (photo.width * photo.height))
-        width, height = (min(max(round(side * scale), 32), 4096) for side in photo.size)
+        # Few distinct sizes: each new one leaves the heap a little more fragmented.
+        width, height = (64 * min(max(round(side * scale / 64), 1), 64) for side in photo.size)
         found = self._detector(self._pixels(photo, (width, height)))
         odds = found.logits.float().softmax(-1)[..., _PERSON]
         return found.pred_boxes[odds >= odds.max().clamp(_LIKELY, _SURE)].float().cpu()
