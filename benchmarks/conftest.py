@@ -58,11 +58,20 @@ def race(benchmark, contender, device, monkeypatch):
         monkeypatch.setitem(native.KERNELS, "cpu", kernels)
 
     def run(
-        case, function, check, *, scale=1.0, flops=0, precision="float32", targets=None, limit=None
+        case,
+        function,
+        check,
+        *,
+        scale=1.0,
+        flops=0,
+        precision="float32",
+        targets=None,
+        limit=None,
+        long=False,
     ):
         """`scale` is for a baseline that does a part of the job. `check` may return a note.
 
-        `targets` are ratios to other contenders, and `limit` is in seconds.
+        `targets` are ratios to other contenders, and `limit` is in seconds. A `long` job runs once.
         """
         function = _captured(function) if contender == "CUDA graph" else function
 
@@ -72,20 +81,22 @@ def race(benchmark, contender, device, monkeypatch):
                 torch.cuda.synchronize(device)
             return result
 
+        benchmark.group, long = f"{device.type}: {case}", long and device.type == "cpu"
         if "compile" in contender:
             finished()
         start = time.perf_counter()
-        result, memory = machine.with_peak_memory(finished, device)
+        first = (lambda: benchmark.pedantic(finished)) if long else finished
+        result, memory = machine.with_peak_memory(first, device)
         once = time.perf_counter() - start
         note = check(result)
         del result
-        if once < BUDGET:  # That call was cold, and its time says little.
-            start = time.perf_counter()
-            finished()
-            once = time.perf_counter() - start
-        benchmark.group = f"{device.type}: {case}"
-        rounds = 1 if once > 3 * BUDGET else min(max(int(BUDGET / once), 3), 2000)
-        benchmark.pedantic(finished, rounds=rounds)
+        if not long:
+            if once < BUDGET:  # That call was cold, and its time says little.
+                start = time.perf_counter()
+                finished()
+                once = time.perf_counter() - start
+            rounds = 1 if once > 3 * BUDGET else min(max(int(BUDGET / once), 3), 2000)
+            benchmark.pedantic(finished, rounds=rounds)
         if benchmark.stats:
             seconds = benchmark.stats.stats.median * scale
             peak = machine.cpu_peaks().get(precision) if flops and device.type == "cpu" else None

@@ -158,5 +158,7 @@ def test_ten_million_points(race, contender, device):
     query = Query.draw(PAPER, 10_000_000 // scale, device)
     query.mlp.requires_grad_(contender == "native")  # Forgetting no_grad must cost no memory.
     case = "pixel_mlp, paper size, 10 million points"
-    memory = race(case, query.run, query.check, scale=scale, flops=query.flops * scale)
+    memory = race(
+        case, query.run, query.check, scale=scale, flops=query.flops * scale, long=scale == 1
+    )
     assert not memory > 256e6 + 4 * 10_000_000

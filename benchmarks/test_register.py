@@ -122,6 +122,7 @@ def test_the_default_method(race, contender, device, jobs):
             job.by_chamfer if "Chamfer" in contender else job.register,
             job.quality,
             targets=targets,
+            long="Chamfer" in contender,
         )
         assert not (contender == "native" and memory > 500e6)
 
@@ -143,4 +144,4 @@ def test_the_papers_method(race, contender, device, jobs):
         "as written": (lambda: job.as_written(2), job.is_the_papers(2), paper.STEPS / 2),
     }.get(contender, (whole, job.quality, 1))
     case = "register, the paper's 500 steps, 53,386 vertices, paper-sized field"
-    race(case, function, check, scale=scale, targets={"as written": 12})
+    race(case, function, check, scale=scale, targets={"as written": 12}, long=scale == 1)

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from topofast.geometry.crop import FILL
-from topofast.geometry.mesh import Mesh, area_vectors, vertex_areas
+from topofast.geometry.mesh import Mesh, area_vectors
 from topofast.geometry.raycast import Scene
 
 SAMPLES = 10_000
@@ -51,15 +51,19 @@ def turned_over(mesh: Mesh, start: Mesh) -> float:
 
 
 def matched(mesh: Mesh, truth: Mesh) -> Mesh:
-    """The mesh with the truth's height, and with the centroid of its surface on the truth's."""
-    ours, theirs = (m.vertices[m.faces.unique(), 1].aminmax() for m in (mesh, truth))
-    scale = (theirs.max - theirs.min) / (ours.max - ours.min)
-    return Mesh(scale * (mesh.vertices - _centroid(mesh)) + _centroid(truth), mesh.faces)
+    """The mesh with the truth's top and bottom, and across them on its outer surface's centroid.
+
+    Linings, hair cards and hidden skin would pull the centroid of all faces centimetres off.
+    """
+    (ours, our_height), (theirs, their_height) = _place(mesh), _place(truth)
+    return Mesh(their_height / our_height * (mesh.vertices - ours) + theirs, mesh.faces)
 
 
-def _centroid(mesh: Mesh) -> Tensor:
-    areas = vertex_areas(mesh.vertices, mesh.faces)
-    return areas @ mesh.vertices / areas.sum()
+def _place(mesh: Mesh) -> tuple[Tensor, Tensor]:
+    low, high = mesh.vertices[mesh.faces.flatten(), 1].aminmax()
+    centre = mesh.vertices.new_tensor(Scene(mesh).outer_points(SAMPLES)[0].mean(0))
+    centre[1] = (low + high) / 2
+    return centre, high - low
 
 
 def mean_error(points: Tensor, truth: Tensor) -> float:

@@ -21,6 +21,13 @@ def test_distances_between_spheres():
     assert metrics.chamfer(metrics.matched(ball(3, 7.0), ball(1)), ball(1)) < 1e-4
 
 
+def test_a_hidden_shell_does_not_shift_the_match():
+    outer, inner = ball(1), ball(0.4, 0.3)
+    faces = torch.cat([outer.faces, inner.faces + len(outer.vertices)])
+    lined = Mesh(torch.cat([outer.vertices, inner.vertices]), faces)
+    assert metrics.chamfer(metrics.matched(ball(2, 5.0), lined), outer) < 0.002
+
+
 def test_the_normal_error_of_a_missing_ball():
     # On a ball n is of length 1, with a mean of (0, 0, 2/3), so |(n + 1) / 2 - 1|^2 averages 2/3.
     views, covered = metrics.NormalViews(ball(1)), np.pi * 0.9**2 / 4

@@ -22,7 +22,7 @@ POINTS = {"small": 3000, "paper": 12000}
 
 def prepare(
     folder: Annotated[Path, Argument(help="Receives the samples. Those it has are kept.")],
-    people: Annotated[int, Option(min=1, help="How many to generate.")] = 14000,
+    people: Annotated[int, Option(min=1, help="How many to generate.")] = 10000,
     scans: Annotated[Path | None, Option(help="Take this folder's scans instead.")] = None,
     views: Annotated[int | None, Option(min=1, help="Of each: 4, or 36 of a scan.")] = None,
     preset: Annotated[Literal["small", "paper"], Option(help="Which model it is for.")] = "small",
