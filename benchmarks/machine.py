@@ -23,8 +23,13 @@ def cpu_peaks():
         flags = "-std=c++17", "-O2", "-march=native", "-ffp-contract=fast", "-fopenmp"
         sources = "-I", ROOT / "csrc", ROOT / "benchmarks/peak.cpp"
         subprocess.run(["c++", *flags, *sources, "-o", f"{folder}/peak"], check=True)
-        lines = subprocess.check_output([f"{folder}/peak", str(torch.get_num_threads())], text=True)
-    return {name: float(rate) * 1e9 for name, rate in map(str.split, lines.splitlines())}
+        # The best of several: a shared machine may lend only one core for a while.
+        command, peaks = [f"{folder}/peak", str(torch.get_num_threads())], {}
+        for _ in range(4):
+            lines = subprocess.check_output(command, text=True).splitlines()
+            for name, rate in map(str.split, lines):
+                peaks[name] = max(peaks.get(name, 0), float(rate) * 1e9)
+    return peaks
 
 
 def _resident(key):

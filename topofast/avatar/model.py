@@ -1,6 +1,7 @@
 """A clothed, rigged person."""
 
 from dataclasses import dataclass, fields, replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -131,12 +132,19 @@ class Avatar:
         """
         rotations, translation = self._checked(rotations, translation)
         at_once = 1 if self.bare.is_cpu else 256  # One pose's blends just fit a CPU's cache.
-        chunks = [
-            skin(self._corrected(some), self.weights, self.transforms(some))
-            for some in rotations.reshape(-1, len(JOINTS), 3).split(at_once)
-        ]
-        vertices = torch.cat(chunks).view(*rotations.shape[:-2], *self.bare.shape)
-        return Mesh(vertices + translation, self.faces)
+        poses = rotations.reshape(-1, len(JOINTS), 3).split(at_once)
+        shifts = translation.expand(*rotations.shape[:-2], 1, 3).reshape(-1, 1, 3).split(at_once)
+        chunks = (
+            skin(self._corrected(some), self.weights, self.transforms(some)) + shift
+            for some, shift in zip(poses, shifts, strict=True)
+        )
+        if (first := next(chunks)).requires_grad:
+            vertices = torch.cat([first, *chunks])
+        else:  # Keeping every chunk for one concatenation would take five times the memory.
+            vertices = first.new_empty(rotations.shape[:-2].numel(), *self.bare.shape)
+            for place, chunk in zip(vertices.split(at_once), chain([first], chunks), strict=True):
+                place.copy_(chunk)
+        return Mesh(vertices.view(*rotations.shape[:-2], *self.bare.shape), self.faces)
 
     def pose_joints(self, rotations: Any = None, translation: Any = None) -> Tensor:
         """The joints (..., 55, 3), for the same arguments as `pose`."""
