@@ -29,6 +29,7 @@ def prepare(
     data: options.Data = None,
     motions: Motions = None,
     body: options.Body = None,
+    studio: Annotated[bool, Option(help="Clean pictures from level cameras.")] = False,
     held_out: Annotated[bool, Option(help="Use what training never sees.")] = False,
     workers: Annotated[int, Option(min=1, help="Processes.")] = os.cpu_count() or 1,
     seed: Annotated[int, Option(min=0, help="For all that is random.")] = 0,
@@ -40,7 +41,7 @@ def prepare(
 
     views, people = views or (36 if scans else 4), len(scans_in(scans)) if scans else people
     size, points = PRESETS[preset][1].size, POINTS[preset]
-    recipe = dataset.Recipe(data, size, points, views, seed, held_out, body, scans, motions)
+    recipe = dataset.Recipe(data, size, points, views, seed, held_out, body, scans, motions, studio)
     failures = 0
     with progress() as bar:
         for error in bar.track(dataset.prepare(folder, recipe, people, workers), total=people):

@@ -33,6 +33,7 @@ class Recipe:
 
     Attributes:
         scans: a folder of scans to take as they are, instead of generating people.
+        studio: clean pictures from level, distant cameras, instead of snapshots.
     """
 
     data: Path | None
@@ -44,6 +45,7 @@ class Recipe:
     body: Path | None = None
     scans: Path | None = None
     motions: Path | None = None
+    studio: bool = False
 
 
 def prepare(
@@ -85,14 +87,14 @@ def _sources(folder: Path, recipe: Recipe) -> tuple[People, Scans]:
         scans = training_avatars(recipe.data, *options)
     else:
         scans = Scans(folder, [], *options)
-    return People(recipe.data, recipe.held_out, body, scans, recipe.motions), scans
+    return People(recipe.data, recipe.held_out, body, scans, recipe.motions, recipe.studio), scans
 
 
 def _write_person(
     folder: Path, recipe: Recipe, number: int
 ) -> InputError | ReconstructionError | None:
     people, scans = _sources(folder, recipe)
-    name = scans.key(number) if recipe.scans else f"{number:06}"
+    name = "studio-" * recipe.studio + (scans.key(number) if recipe.scans else f"{number:06}")
     stem = f"{'test' if recipe.held_out else 'train'}{recipe.seed}-{name}"
     paths = [folder / f"{stem}-{view}.npz" for view in range(recipe.views)]
     if all(path.exists() for path in paths):

@@ -26,10 +26,10 @@ class Viewpoint:
     shift: tuple[float, float] = (0.0, 0.0)
 
     @classmethod
-    def draw(cls, rng: np.random.Generator) -> "Viewpoint":
+    def draw(cls, rng: np.random.Generator, studio: bool = False) -> "Viewpoint":
         yaws = rng.normal(0, 8), rng.normal(0, 35), rng.uniform(-180, 180)
-        # Some cameras are level and far off, as in a studio; the rest are held by someone.
-        held = rng.random() < 0.7
+        # Some cameras are level and far off, as all are in a studio; the rest are held by someone.
+        held = rng.random() < 0.7 and not studio
         angles = rng.choice(yaws, p=(0.15, 0.3, 0.55)), *(held * rng.normal((5, 0), (8, 3)))
         rotation = torch.from_numpy(Rotation.from_euler("yxz", angles, degrees=True).as_matrix())
         # A mask's box is never exact, so neither is the crop.
@@ -125,6 +125,15 @@ def photograph(
     level = Image.fromarray(rng.normal(0.45, 0.15, (16, 16)).astype(np.float32))
     mask = soft > np.asarray(level.resize((size, size))).clip(0.1, 0.75)
     return pixels, mask & ~_blot(rng, mask) if rng.random() < 0.1 else mask
+
+
+def cut_out(
+    rng: np.random.Generator, hits: Hits, colours: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A clean picture (S, S, 3), as if reduced from a larger one, and its exact mask."""
+    layers = hits.image(np.column_stack([colours.clip(0, 1), np.ones(len(colours))]))
+    layers = ndimage.gaussian_filter(layers, rng.uniform(0.35, 0.6), axes=(0, 1))
+    return np.round(255 * layers[..., :3] / layers[..., 3:].clip(1e-6)).astype(np.uint8), hits.mask
 
 
 def _blot(rng: np.random.Generator, mask: np.ndarray) -> np.ndarray:

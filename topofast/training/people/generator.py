@@ -19,7 +19,7 @@ from topofast.geometry.raycast import Hits, Scene
 from topofast.io.files import reading
 from topofast.metrics import sample_surface
 from topofast.training.people import fabrics
-from topofast.training.people.camera import Framing, Viewpoint, photograph, shade
+from topofast.training.people.camera import Framing, Viewpoint, cut_out, photograph, shade
 from topofast.training.people.layers import Layer
 from topofast.training.people.poses import Poses
 from topofast.training.people.scans import Scans
@@ -51,6 +51,7 @@ class People:
         body: by default the free one.
         models: textured scans. They lend their faces, and are themselves dressed up and reposed.
         motions: a folder of AMASS or BVH files, instead of `cmu-mocap`.
+        studio: take clean pictures with level, distant cameras, as scans are usually rendered.
     """
 
     def __init__(
@@ -60,10 +61,11 @@ class People:
         body: Body | None = None,
         models: Scans | None = None,
         motions: Path | None = None,
+        studio: bool = False,
     ) -> None:
         if data is not None and not data.is_dir():
             raise InputError(f"the data folder {data} does not exist")
-        self.body, self.models = body or Body.load(), models
+        self.body, self.models, self.studio = body or Body.load(), models, studio
         self.poses = Poses(motions or next(iter(_files(data, "cmu-mocap/*.npz")), None), held_out)
         self.photos = []
         for path in _files(data, "backgrounds/*.jpg"):
@@ -92,7 +94,7 @@ class People:
     ) -> Person:
         """A random person; in this pose, and in just this MakeHuman suit, if they are given."""
         shape, model, kind = self._shape(rng), None, rng.random()
-        pose = self.poses.draw(rng) if pose is None else pose
+        pose = self.poses.draw(rng, self.studio) if pose is None else pose
         if self.models and kind < 0.8:
             model = self.models.get(int(rng.integers(len(self.models))))
         if model and kind < 0.35:
@@ -119,7 +121,7 @@ class People:
         """Views of a person. docs/formats.md describes a sample's arrays."""
         near = near_points(rng, person.dressed, points)
         samples = []
-        viewpoints = [Viewpoint.draw(rng) for _ in range(views)]
+        viewpoints = [Viewpoint.draw(rng, self.studio) for _ in range(views)]
         # Half of the far points lie before or behind the person, where one view says least.
         far = rng.uniform(-1, 1, (views, points // 8, 3))
         for spots, view in zip(far, viewpoints, strict=True):
@@ -131,7 +133,10 @@ class People:
             queries = torch.from_numpy(np.vstack([near, spots])).float()
             frame = view.about(person.dressed.vertices)
             hits, colours, normals = self.render(rng, person, frame, size)
-            image, mask = photograph(rng, hits, colours, self.photos)
+            if self.studio:
+                image, mask = cut_out(rng, hits, colours)
+            else:
+                image, mask = photograph(rng, hits, colours, self.photos)
             samples.append(
                 {
                     "image": image * mask[..., None],

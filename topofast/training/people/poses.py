@@ -38,6 +38,7 @@ _LEGS: dict[str, tuple[float, tuple[Range, ...]]] = {
 }
 MIRROR = np.array([1.0, -1.0, -1.0])
 _ARM_JOINTS = ("collar", "shoulder", "elbow", "wrist")
+_UPRIGHT = slice(JOINT["spine3"] + 1)  # The pelvis, the legs down to the ankles, and the spine.
 
 
 class Poses:
@@ -72,12 +73,16 @@ class Poses:
         heading = Rotation.from_rotvec(np.outer(np.arctan2(x, z), [0, 1, 0]))
         self._captured[:, 0] = (heading.inv() * root).as_rotvec()
 
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        pose = _posture(rng)
-        if rng.random() < 0.1:  # Someone who poses for a scan stands evenly, and very straight.
+    def draw(self, rng: np.random.Generator, studio: bool = False) -> np.ndarray:
+        """In a `studio`, more people stand still, and those who do are told to stand straight."""
+        pose, (still, captured) = _posture(rng), (0.3, 0.8) if studio else (0.1, 0.62)
+        if rng.random() < still:
             pose = _posture(rng, still=True)
+            if studio:
+                pose[_UPRIGHT, 0] *= 0.35
+                pose[0, 0] -= 0.015
             return (pose + pose[OTHER_SIDE] * MIRROR) / 2 + rng.normal(0, 0.01, pose.shape)
-        if len(self._captured) and rng.random() < 0.62:
+        if len(self._captured) and rng.random() < captured:
             arms = {side: pose[_arm(side)] for side in ("left", "right")}
             pose[:22] = self._captured[np.searchsorted(self._odds, rng.random() * self._odds[-1])]
             for side, joints in arms.items():
