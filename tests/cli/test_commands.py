@@ -34,6 +34,13 @@ def test_reconstruct_reports_its_backend_and_stages(tmp_path):
     assert trimesh.load_mesh(tmp_path / "a b.obj").extents[1] == pytest.approx(1.6, abs=0.1)
 
 
+def test_a_cut_out_photo_waits_for_no_slow_import(tmp_path):
+    result = topofast("reconstruct", EXAMPLE, "-o", tmp_path / "a.glb", PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert (result.returncode, "torch" in imported) == (0, True)
+    assert not imported & {"transformers", "torch._dynamo", "sympy"}
+
+
 def test_a_batch_goes_on_past_a_bad_file_and_overwrites_nothing(tmp_path):
     (bad := tmp_path / "[bold]bad.png").write_text("text")
     twin = shutil.copy(EXAMPLE, tmp_path)

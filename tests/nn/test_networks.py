@@ -3,9 +3,13 @@ import json
 import pytest
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
+from transformers import Dinov2Model
 
 from tests.fields import diamond
 from topofast import Camera, InputError, PixelAlignedField, nn
+from topofast.io.pretrained import pretrained
+from topofast.nn.backbone import Backbone
 from topofast.nn.markers import Votes
 from topofast.nn.patches import TAPS, describe, imagenet
 from topofast.nn.stick_figure import draw_sticks
@@ -92,7 +96,27 @@ def test_a_stick_gives_its_distance_and_depth():
     assert depth.flatten().tolist() == pytest.approx([0, 1, 2], abs=1e-3)
 
 
-def test_patches_are_those_of_the_backbones_own_embedding():
+@pytest.fixture(scope="module")
+def dinov2():
+    return Dinov2Model.from_pretrained("facebook/dinov2-small").eval().requires_grad_(False)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03)])
+def test_the_backbone_is_the_published_one(dinov2, dtype, tolerance):
+    with pretrained("facebook/dinov2-small", None) as place:
+        weights = load_file(place / "model.safetensors")
+    backbone = Backbone(dinov2.config.to_dict(), weights, (1,), dtype)
+    # At the size that it was trained at, each patch has a position of its own in the table.
+    image = imagenet(F.interpolate(torch.rand(1, 3, 20, 20), 518, mode="bilinear"))
+    ticks = (torch.arange(37) + 0.5) * 2 / 37 - 1
+    (found,) = backbone(
+        F.unfold(image, 14, stride=14).mT, torch.cartesian_prod(ticks, ticks).flip(1)[None]
+    )
+    expected = dinov2(image, output_hidden_states=True).hidden_states[2][:, 1:]
+    assert (found - expected).norm() < tolerance * expected.norm()
+
+
+def test_patches_are_those_of_the_backbones_own_embedding(dinov2):
     backbone = load_backbone("facebook/dinov2-small", None, torch.device("cpu"))
     image = F.interpolate(torch.rand(1, 3, 9, 9), 140, mode="bilinear") * 2 - 1
     found = describe(backbone, image, torch.ones(1, 140, 140, dtype=torch.bool))
@@ -101,7 +125,7 @@ def test_patches_are_those_of_the_backbones_own_embedding():
 
     # With the whole crop covered, the grid is 11 x 11, and all but nine patches are kept.
     whole = F.interpolate(imagenet(image / 2 + 0.5), 14 * round(2 / width), mode="bilinear")
-    tokens = backbone(whole, output_hidden_states=True).hidden_states[TAPS[0] + 1][0, 1:]
+    tokens = dinov2(whole, output_hidden_states=True).hidden_states[TAPS[0] + 1][0, 1:]
     column, row = ((found.places[0, :, :2] * torch.tensor([1, -1]) + 1) / width).long().T
     expected = F.layer_norm(tokens, (384,))[row * round(2 / width) + column]
     assert F.cosine_similarity(found.descriptors[0, :, :384], expected).median() > 0.95

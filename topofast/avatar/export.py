@@ -4,9 +4,9 @@ import math
 from pathlib import Path
 
 import numpy as np
-import roma
 import torch
 from PIL import Image
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from topofast.avatar.model import Avatar
@@ -70,17 +70,22 @@ def _skinned(avatar: Avatar, picture: bytes | None) -> gltf.Skinned:
 def _skeleton(avatar: Avatar) -> gltf.Skeleton:
     joints = avatar.rest_joints / avatar.unit
     root = (avatar.rest_joints[0] + avatar.translation) / avatar.unit
-    return gltf.Skeleton(JOINTS, PARENTS, joints, roma.rotvec_to_unitquat(avatar.fitted_pose), root)
+    return gltf.Skeleton(JOINTS, PARENTS, joints, _quaternions(avatar.fitted_pose), root)
 
 
 def _clip(avatar: Avatar, motion: Motion) -> gltf.Clip:
     rotations, translation = motion.play(avatar)
-    turns = roma.rotvec_to_unitquat(rotations)
+    turns = _quaternions(rotations)
     # q and -q are one rotation, but a player would go the long way round between them.
     flips = torch.where((turns[1:] * turns[:-1]).sum(-1, keepdim=True) < 0, -1.0, 1.0)
     turns[1:] *= flips.cumprod(0)
     root = (avatar.rest_joints[0] + translation) / avatar.unit
     return gltf.Clip(motion.name, torch.arange(len(turns)) / motion.rate, turns, root)
+
+
+def _quaternions(angles: Tensor) -> Tensor:
+    turns = Rotation.from_rotvec(angles.reshape(-1, 3).numpy(force=True))
+    return angles.new_tensor(turns.as_quat()).view(*angles.shape[:-1], 4)
 
 
 def _write_gif(path: PathLike, avatar: Avatar, motion: Motion) -> None:

@@ -5,12 +5,12 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import roma
 import torch
 from PIL import Image
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from topofast.body.model import rotation_matrices
 from topofast.geometry.mesh import Mesh
 from topofast.geometry.paint import Paint
 from topofast.geometry.raycast import Scene
@@ -23,7 +23,7 @@ def upright(root: Tensor) -> np.ndarray:
 
     Up is the axis of the scan's frame that is nearest the spine's, so a lean stays a lean.
     """
-    turn = roma.rotvec_to_rotmat(root.cpu())
+    turn = rotation_matrices(root.cpu())
     up = torch.eye(3)[turn[:, 1].abs().argmax()]
     up = up * (up @ turn[:, 1]).sign()
     ahead = torch.nn.functional.normalize(turn[:, 2] - up * (up @ turn[:, 2]), dim=0)

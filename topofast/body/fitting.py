@@ -6,11 +6,11 @@ A hand's fingers curl as one; thumbs, jaw and eyes are not fitted. All of it run
 
 from dataclasses import dataclass, replace
 
-import roma
 import torch
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from topofast.body.model import Body, joint_transforms, posed_joints, skin
+from topofast.body.model import Body, joint_transforms, posed_joints, rotation_matrices, skin
 from topofast.body.skeleton import FINGERS, JOINT, JOINTS, PARENTS, SIDES, below
 from topofast.geometry.mesh import Mesh, spread_by_weight, vertex_areas, vertex_normals
 
@@ -69,7 +69,7 @@ class BodyFit:
     def moved(self, body: Body, rotation: Tensor, scale: float, translation: Tensor) -> "BodyFit":
         """The fit whose mesh is scale * rotation @ this one's + translation."""
         pose, rotation = self.pose.clone(), rotation.to(self.pose)
-        pose[0] = roma.rotmat_to_rotvec(rotation @ roma.rotvec_to_rotmat(pose[0]))
+        pose[0] = _axis_angles(rotation @ rotation_matrices(pose[0]))
         # A body turns about its pelvis, which is not quite at the origin.
         pelvis = self.scale * body.rest_joints(self.shape.to(body.template))[0].to(pose)
         shift = rotation @ (pelvis + self.translation.to(pose)) - pelvis
@@ -141,7 +141,7 @@ class Fitter:
         """The samples (N, 3) and their normals."""
         mix = torch.cat([torch.ones(1), fit.shape])
         transforms = joint_transforms(
-            roma.rotvec_to_rotmat(fit.pose), torch.tensordot(mix, self._joints, 1)
+            rotation_matrices(fit.pose), torch.tensordot(mix, self._joints, 1)
         )
         points = skin(torch.tensordot(mix, self._rest, 1), self.weights, transforms)
         transforms[..., 3] = 0
@@ -169,10 +169,12 @@ class Fitter:
         rest, found = (
             x - (shares * x).sum(1, True) / shares.sum(1, True) for x in (self._rest[0], points)
         )
-        turns = roma.special_procrustes((shares * found).mT @ rest)
+        left, _, right = torch.linalg.svd((shares * found).mT @ rest)
+        left[..., 2] *= torch.linalg.det(left @ right).sign()[:, None]  # Never a reflection.
+        turns = left @ right
         turns[1:] = turns[list(PARENTS[1:POSED])].mT @ turns[1:]
         pose = relaxed_pose()
-        pose[:POSED] = roma.rotmat_to_rotvec(turns)
+        pose[:POSED] = _axis_angles(turns)
 
         fit = BodyFit(self.mean_shape, pose, scale, torch.zeros(3))
         fit = replace(fit, translation=(points - self.surface(fit)[0]).mean(0))
@@ -190,9 +192,7 @@ class Fitter:
         """
         points, jacobian = self._linearise(fit)
         metric = torch.eye(3).expand(len(matches.rows), 3, 3)
-        if (
-            matches.normals is not None
-        ):  # Mostly point to plane, so that limbs can slide into place.
+        if matches.normals is not None:  # Mostly point to plane, so that limbs can slide.
             metric = 0.1 * metric + matches.normals[:, :, None] * matches.normals[:, None]
         # Neighbours err together, so five samples count as one.
         metric = metric * (matches.weights / (5 * (noise * fit.scale) ** 2))[:, None, None]
@@ -217,7 +217,7 @@ class Fitter:
     def _linearise(self, fit: BodyFit) -> tuple[Tensor, Tensor]:
         """Samples (N, 3), and derivatives (N, 3, P) by pose, shape, shift, log scale and curl."""
         mix = torch.cat([torch.ones(1), fit.shape])
-        rotations = roma.rotvec_to_rotmat(fit.pose).expand(len(mix), -1, -1, -1)
+        rotations = rotation_matrices(fit.pose).expand(len(mix), -1, -1, -1)
         # Given the rotations, skinning is linear in the shape: pose each direction as if a body.
         transforms = joint_transforms(rotations, self._joints)
         posed = skin(self._rest, self.weights, transforms)
@@ -243,6 +243,10 @@ class Fitter:
 def _parameters(fit: BodyFit) -> Tensor:
     curls = (_CURLS * fit.pose).sum((1, 2)) / _CURLS.abs().sum((1, 2)) - _USUAL_CURL
     return torch.cat([fit.pose[:POSED].flatten(), fit.shape, torch.zeros(4), curls])
+
+
+def _axis_angles(rotations: Tensor) -> Tensor:
+    return rotations.new_tensor(Rotation.from_matrix(rotations.numpy(force=True)).as_rotvec())
 
 
 def _cross_matrices(vectors: Tensor) -> Tensor:

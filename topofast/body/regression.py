@@ -1,6 +1,5 @@
 """The usual alternative to a graph decoder: regress the body's parameters (the paper's Table 3)."""
 
-import roma
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +17,8 @@ class ParameterDecoder(nn.Module):
         nn.init.zeros_(self.output.bias)
 
     def forward(self, latent: Tensor, body: Body, subset: Tensor) -> Tensor:
+        import roma  # It imports torch's compiler, which takes over a second.
+
         axes, shape, scale, shift = self.output(latent).tensor_split([6 * POSED, -4, -3], 1)
         # Two columns of each matrix: unlike angles, they never jump (Zhou et al., 2019).
         turns = roma.special_gramschmidt(axes.unflatten(1, (-1, 3, 2)) + torch.eye(3, 2).to(axes))

@@ -24,7 +24,8 @@ class Mesh:
         self.vertices = as_floats(vertices, "vertices")
         if self.vertices.ndim < 2 or self.vertices.shape[-1] != 3:
             raise InputError(f"vertices must have shape (V, 3), not {tuple(self.vertices.shape)}")
-        if not self.vertices.isfinite().all():
+        # The extremes tell, and a mask of all the vertices would need several times their memory.
+        if self.vertices.numel() and not all(map(torch.isfinite, self.vertices.detach().aminmax())):
             raise InputError("vertices must be finite, but some are NaN or infinite")
         self.faces = as_faces(faces, self.vertices.shape[-2]).to(self.vertices.device)
 

@@ -12,29 +12,20 @@ _FILES = ["config.json", "model.safetensors"]
 
 @contextmanager
 def pretrained(name: str, folder: PathLike | None) -> Iterator[Path]:
-    """Yields the files of the model `owner/model`, for `transformers` to load in silence.
+    """Yields the files of the model `owner/model`. Failing to load them is an `InputError`.
 
     They are in `folder/model`, or else in the hub's cache, which is filled with a progress bar.
     """
-    from transformers.utils import logging
-
     place = Path(folder, Path(name).name) if folder else _download(name)
     if missing := [file for file in _FILES if not (place / file).is_file()]:
         raise InputError(
             f"{place} lacks {' and '.join(missing)}; fill it with "
             f"`hf download {name} {' '.join(_FILES)} --local-dir {place}`"
         )
-    bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()
     try:
         yield place
     except Exception as error:
         raise InputError(f"cannot load {name} from {place}: {error}") from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
 
 
 def _download(name: str) -> Path:

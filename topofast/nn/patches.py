@@ -4,11 +4,13 @@ Only patches that touch the person are looked at, and the grid is as fine as the
 slim, standing person gets twice as many rows as a crouching one, at the same cost.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from topofast.nn.backbone import Backbone
 
 PATCHES = 112
 OUTLINE = 7  # Pixels across a patch's piece of the mask.
@@ -36,7 +38,9 @@ def imagenet(image: Tensor) -> Tensor:
     return (image - mean) / std
 
 
-def describe(backbone: Any, image: Tensor, mask: Tensor, shifts: Tensor | None = None) -> Patches:
+def describe(
+    backbone: Backbone, image: Tensor, mask: Tensor, shifts: Tensor | None = None
+) -> Patches:
     """
     Args:
         image, mask: (B, 3, S, S) in [-1, 1], and (B, S, S).
@@ -44,24 +48,8 @@ def describe(backbone: Any, image: Tensor, mask: Tensor, shifts: Tensor | None =
     """
     shifts = torch.zeros(len(image), 2, dtype=torch.long) if shifts is None else shifts
     pixels, outlines, places = map(torch.stack, zip(*map(_cut, image, mask, shifts), strict=True))
-    embeddings = backbone.embeddings
-    projection, table = embeddings.patch_embeddings.projection, embeddings.position_embeddings
-    side = round(table.shape[1] ** 0.5)
-    positions = F.grid_sample(
-        table[:, 1:].unflatten(1, (side, side)).movedim(-1, 1),
-        (places[..., :2] * places.new_tensor([1, -1]))[None],
-        padding_mode="border",
-        align_corners=False,
-    )[0].movedim(0, -1)
-    tokens = F.linear(pixels, projection.weight.flatten(1), projection.bias) + positions
-    tokens = torch.cat(
-        [(embeddings.cls_token + table[:, :1]).expand(len(image), -1, -1), tokens], 1
-    )
-    kept = []
-    for index, block in enumerate(backbone.encoder.layer):
-        tokens = block(tokens)
-        if index in TAPS:
-            kept.append(F.layer_norm(tokens[:, 1:], tokens.shape[-1:]))
+    tokens = backbone(pixels, places[..., :2] * places.new_tensor([1, -1]))
+    kept = [F.layer_norm(x, x.shape[-1:]) for x in tokens]
     return Patches(torch.cat([*kept, 2 * outlines - 1], -1), places)
 
 

@@ -66,3 +66,8 @@ def describe_backend(device: torch.device) -> str:
     return (
         "reference" if native.obstacle(device) else f"native ({native.KERNELS[device.type].name})"
     )
+
+
+def quick_dtype(device: torch.device) -> torch.dtype:
+    """For networks that need few digits: bfloat16 on a CPU that multiplies it natively."""
+    return torch.bfloat16 if "bf16" in describe_backend(device) else torch.float32

@@ -2,6 +2,8 @@
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +18,7 @@ from topofast.errors import ReconstructionError
 from topofast.io.files import PathLike
 from topofast.io.pretrained import pretrained
 from topofast.nn.patches import imagenet
-from topofast.ops.dispatch import describe_backend
+from topofast.ops.dispatch import quick_dtype
 
 DETECTOR, SEGMENTER = "facebook/detr-resnet-50", "facebook/sam2.1-hiera-tiny"
 #: Left, top, right and bottom, in pixels.
@@ -45,9 +47,7 @@ class Finder:
     """Each network is loaded when it is first needed; a photo with a mask needs neither."""
 
     def __init__(self, folder: PathLike | None, device: torch.device) -> None:
-        self.folder, self.device = folder, device
-        # A box and a mask need few digits, and these networks are half of a photo's time.
-        self.dtype = torch.bfloat16 if "bf16" in describe_backend(device) else torch.float32
+        self.folder, self.device, self.dtype = folder, device, quick_dtype(device)
 
     @torch.no_grad()
     def box(self, photo: Image.Image) -> Box:
@@ -77,16 +77,13 @@ class Finder:
         low = np.maximum(corners.mean(0) - margin, 0).astype(int)
         high = np.minimum(corners.mean(0) + margin + 1, photo.size).astype(int)
         prompt = torch.from_numpy((corners - low) / (high - low) * _SEGMENTER_SIZE)
-        logits = (
-            self._segmenter(
-                pixel_values=self._pixels(photo, (_SEGMENTER_SIZE,) * 2, (*low, *high)),
-                input_boxes=prompt.view(1, 1, 4).to(self.device, torch.float32),
-                multimask_output=False,
-            )
-            .pred_masks[0]
-            .float()
+        found = self._segmenter(
+            pixel_values=self._pixels(photo, (_SEGMENTER_SIZE,) * 2, (*low, *high)),
+            input_boxes=prompt.view(1, 1, 4).to(self.device, torch.float32),
+            multimask_output=False,
         )
-        logits = F.interpolate(logits, scale_factor=2, mode="bicubic")[0, 0].cpu().numpy()
+        doubled = F.interpolate(found.pred_masks[0].float(), scale_factor=2, mode="bicubic")
+        logits = doubled[0, 0].cpu().numpy()
 
         for side in (1, -1):  # Specks, and then pinholes.
             parts, _ = ndimage.label(side * logits > 0)
@@ -117,7 +114,7 @@ class Finder:
     def _detector(self) -> torch.nn.Module:
         from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
-        with pretrained(DETECTOR, self.folder) as place:
+        with pretrained(DETECTOR, self.folder) as place, _silence():
             config = DetrConfig(
                 backbone_config=ResNetConfig(out_features=["stage4"]), num_labels=91
             )
@@ -132,9 +129,25 @@ class Finder:
     def _segmenter(self) -> torch.nn.Module:
         from transformers import Sam2Config, Sam2Model
 
-        with pretrained(SEGMENTER, self.folder) as place:
+        with pretrained(SEGMENTER, self.folder) as place, _silence():
             config = Sam2Config.from_pretrained(place)
             config.prompt_encoder_config.image_size = _SEGMENTER_SIZE
             sizes = [[_SEGMENTER_SIZE // stride] * 2 for stride in (4, 8, 16)]
             config.vision_config.backbone_feature_sizes = sizes
             return Sam2Model.from_pretrained(place, config=config).to(self.device, self.dtype)
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """Keeps `transformers` from reporting on the weights that it reads."""
+    from transformers.utils import logging
+
+    bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

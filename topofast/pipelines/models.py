@@ -1,5 +1,6 @@
 """The two presets of one pipeline: normals, an encoder, an implicit field and a graph decoder."""
 
+import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import cache
@@ -8,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from topofast.body.model import Body, as_body
@@ -20,13 +22,15 @@ from topofast.io import checkpoint
 from topofast.io.files import PathLike, reading
 from topofast.io.pretrained import pretrained
 from topofast.nn.autoencoder import AutoencoderConfig, MeshAutoencoder
+from topofast.nn.backbone import Backbone
 from topofast.nn.field import OccupancyMLP, PixelAlignedField
 from topofast.nn.hourglass import LatentRegressor, StackedHourglass
 from topofast.nn.markers import MarkerLifter, MarkerLocator
-from topofast.nn.patches import Patches, describe
+from topofast.nn.patches import TAPS, Patches, describe
 from topofast.nn.pix2pix import GlobalGenerator
 from topofast.nn.stick_figure import draw_sticks
 from topofast.nn.unet import NormalUNet, UNet
+from topofast.ops.dispatch import quick_dtype
 
 SHIPPED = Path(__file__).parents[1] / "assets" / "small.safetensors"
 DEPTH_SCALE = 10.0
@@ -250,12 +254,12 @@ PRESETS: dict[str, tuple[Any, Any]] = {
 
 
 @cache
-def load_backbone(name: str, folder: PathLike | None, device: torch.device) -> nn.Module:
-    from transformers import Dinov2Model
-
-    with pretrained(name, folder) as place:
-        backbone: nn.Module = Dinov2Model.from_pretrained(place)
-    return backbone.to(device).eval().requires_grad_(False)
+def load_backbone(name: str, folder: PathLike | None, device: torch.device) -> Backbone:
+    with pretrained(name, folder) as place, torch.inference_mode(False):
+        config = json.loads((place / "config.json").read_bytes())
+        stored = load_file(place / "model.safetensors")
+        weights = {name: tensor.to(device, torch.float32) for name, tensor in stored.items()}
+        return Backbone(config, weights, TAPS, quick_dtype(device))
 
 
 def load_model(path: PathLike, body: Body) -> Model:
