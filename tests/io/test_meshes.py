@@ -72,6 +72,36 @@ def test_every_way_to_save_a_box(tmp_path, name, write, read):
     assert trimesh.Trimesh(mesh.vertices, mesh.faces).volume == pytest.approx(6, abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("kind", "old", "new"),
+    [
+        ("obj", b"\nf 5", b"\n  f 5"),
+        ("obj", b"\nv 0.5", b"\n\tv 0.5"),
+        ("obj", b"\n", b" # 1 2 3\n"),
+        ("obj", b"\n", b"\r"),
+        ("obj", b"#", b"# Cr\xe9\xe9"),
+        ("ply", b"comment", b"comment Cr\xe9\xe9"),
+    ],
+)
+def test_text_as_other_programs_write_it(tmp_path, kind, old, new):
+    BOX.export(path := tmp_path / f"a.{kind}")
+    assert old in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(old, new))
+    mesh = read_mesh(path)
+    assert mesh.vertices[mesh.faces].tolist() == BOX.triangles.tolist()
+
+
+@pytest.mark.parametrize(("name", "options"), [("a.ply", {"encoding": "ascii"}), ("a.off", {})])
+def test_a_text_file_that_is_cut_off_is_refused(tmp_path, name, options):
+    BOX.export(path := tmp_path / name, **options)
+    path.write_text("\n".join(path.read_text().strip().splitlines()[:-3]))
+    with pytest.raises(InputError, match="cut off after 9 of its 12 faces"):
+        read_mesh(path)
+    path.write_text("")
+    with pytest.raises(InputError, match="it is empty"):
+        read_mesh(path)
+
+
 def test_negative_indices_count_back_from_their_own_line(tmp_path):
     parts = (f"v\t0 0 {z}\nv 1 0 {z}\nv 0 1 {z}\nf -3 -2 -1\n" for z in (0, 5))
     (path := tmp_path / "a.obj").write_text("".join(parts), "utf-8-sig")

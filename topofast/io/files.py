@@ -45,6 +45,8 @@ def _impostor(path: PathLike) -> str | None:
     """What a failed download leaves under the name of the file that was wanted."""
     with suppress(OSError), open(path, "rb") as file:
         head = file.read(200).lstrip().lower()
+        if file.tell() == 0:
+            return "it is empty"
         if head.startswith((b"<!doctype html", b"<html")):
             return "it is an HTML page, perhaps a login; download the file itself in a browser"
         if head.startswith(b"version https://git-lfs"):
@@ -65,8 +67,8 @@ def require_modest_archive(path: PathLike) -> None:
         require_at_most(expanded, MOST_EXPANDED, "bytes once expanded")
 
 
-def check_mesh_header(path: PathLike) -> None:
-    """Refuses a mesh that says it is too large, before any of it is read."""
+def check_mesh_header(path: PathLike) -> int:
+    """Refuses a mesh that says it is too large. Returns the faces that a PLY or OFF promises."""
     with reading(path, "a mesh", MOST_MESH_BYTES), open(path, "rb") as file:
         head = file.read(1 << 16)
         declared = re.findall(
@@ -82,6 +84,8 @@ def check_mesh_header(path: PathLike) -> None:
             require_at_most(counts, 8 * MOST_FACES, "elements")
         if os.stat(path).st_size == 84 + 50 * (count := int.from_bytes(head[80:84], "little")):
             require_at_most(count, MOST_FACES, "faces")  # A binary STL.
+        faces = re.match(rb"(?s)ply.*?\nelement face +(\d+)|C?OFF\s+\d+\s+(\d+)", head)
+        return int(faces[1] or faces[2]) if faces else 0
 
 
 def check_suffix(path: PathLike, suffixes: Sequence[str]) -> str:

@@ -26,24 +26,24 @@ from topofast.io.files import (
 
 def read_mesh(path: PathLike) -> Mesh:
     """The triangles, in float64, of any file that trimesh reads. A scene becomes one mesh."""
-    check_mesh_header(path)
     with reading(path, "a mesh"):
         return _joined(_parts(path, skip_materials=True, maintain_order=True, group_material=False))
 
 
 def read_painted(path: PathLike, texture_size: int = 4096) -> tuple[Mesh, Paint | None]:
     """A mesh file's surface with its colours, if it has any. Vertices may be split at seams."""
-    check_mesh_header(path)
     with reading(path, "a mesh"):
         return painted(_parts(path), texture_size)
 
 
 def _parts(path: PathLike, **options: Any) -> list[Any]:
     """A file's Trimeshes, each where its scene and its skeleton put it."""
+    declared = check_mesh_header(path)
     import trimesh
 
     kind, posed = Path(path).suffix[1:].lower(), {}
-    with io.BytesIO(obj.plain(path)) if kind == "obj" else open(path, "rb") as file:
+    cleaned = {"obj": obj.plain, "ply": _plain_ply}.get(kind)
+    with io.BytesIO(cleaned(path)) if cleaned else open(path, "rb") as file:
         beside = trimesh.resolvers.FilePathResolver(os.fspath(path))
         scene = trimesh.load_scene(file, kind, beside, process=False, **options)
     if kind in ("glb", "gltf"):
@@ -72,7 +72,15 @@ def _parts(path: PathLike, **options: Any) -> list[Any]:
             parts.append(placed if name in posed else placed.apply_transform(transform))
     if not parts:
         raise ValueError("it has no faces; a point cloud must be meshed first")
+    if faces < declared:
+        raise ValueError(f"it is cut off after {faces} of its {declared} faces")
     return parts
+
+
+def _plain_ply(path: PathLike) -> bytes:
+    """The file with a header in UTF-8. Scanners write comments in their own code page."""
+    head, *rest = Path(path).read_bytes().partition(b"end_header")
+    return b"".join([head.decode(errors="replace").encode(), *rest])
 
 
 def painted(parts: list[Any], texture_size: int = 4096) -> tuple[Mesh, Paint | None]:

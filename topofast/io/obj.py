@@ -15,8 +15,13 @@ from topofast.io.files import PathLike, companions, writing
 
 
 def plain(path: PathLike) -> bytes:
-    """The file without what parsers trip over: a byte order mark, tabs and relative indices."""
-    data = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\t", b" ")
+    """The file without what parsers trip over, or skip in silence.
+
+    That is a byte order mark, tabs, indents, comments after numbers, and relative indices.
+    """
+    data = b"\n" + Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
+    data = data.replace(b"\t", b" ").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = re.sub(rb"\n +", b"\n", re.sub(rb"#(?<=[\d ] #).*", b"", data))
     if not re.search(rb"\nf [ \d/]*-", data):
         return data
     lines, counts = [], Counter[bytes]()

@@ -33,7 +33,7 @@ from topofast.nn.field import PixelAlignedField
 from topofast.ops.checks import as_device
 from topofast.pipelines import pifu
 from topofast.pipelines.finder import Box, Finder
-from topofast.pipelines.models import SHIPPED, Model, load_model
+from topofast.pipelines.models import SHIPPED, Model, Sight, load_model
 from topofast.pipelines.result import TEXTURE_SIZE, Result
 from topofast.register.api import Registration, register
 from topofast.register.body import fit_to_field, fit_to_outline, match_depth
@@ -162,20 +162,7 @@ class Reconstructor:
         """
         if not 0.3 <= height <= 3:
             raise InputError(f"height is in metres and must be from 0.3 to 3, not {height}")
-        body, timings = self.body, {}
-
-        @contextmanager
-        def stage(name: str) -> Iterator[None]:
-            if on_stage:
-                on_stage(name)
-            start = time.perf_counter()
-            # A body in half precision would be millimetres out, and its fit would not converge.
-            with torch.autocast(self.device.type, enabled=False):
-                yield
-            if self.device.type == "cuda":
-                torch.cuda.synchronize(self.device)
-            timings[name] = time.perf_counter() - start
-
+        body, stage = self.body, _Stopwatch(self.device, on_stage)
         with stage("reading"):
             photo = read_person(photo, mask)
         with stage("finding"):
@@ -184,46 +171,40 @@ class Reconstructor:
             image, person = self._input(crop, photo, self.model.config.size)
         with stage("networks"):
             sight, outline = self.model(image, person), Outline(person)
-            decoded = self._transfer(sight.vertices) if self._transfer else sight.vertices
-            if not 0 < float(body.stature(decoded)) < math.inf:
-                raise ReconstructionError(
-                    "the model's body has no finite size; are its weights damaged?"
-                )
             shape = self.pifu and self.pifu.field(self._input(crop, photo, pifu.SIZE)[0])
         with stage("fitting"):
-            fit = self._fitter.to_vertices(decoded, noise=0.01, steps=3)
-            fit = fit_to_outline(self._fitter, fit, outline)
-            shape = shape or sight.field(fit.joints(body).to(self.device))
-            target = Target(shape, decoded)
-            if self.pifu:  # It has its own idea of where the person is in depth.
-                decoded = decoded + (shift := match_depth(self._fitter, fit, target)).to(decoded)
-                fit = replace(fit, translation=fit.translation + shift)
-            _require_surface(shape, body, decoded)
-            fit = fit_to_field(self._fitter, fit, target, learned=True)
-
-            # From the crop's frame to the result's.
-            heights = body(fit.shape).vertices[:, 1]
-            unit = fit.scale * float(heights.max() - heights.min()) / height
-            origin = fit.joints(body)[0]
-            origin[1] = fit.mesh(body).vertices[:, 1].min()
-            fit = fit.moved(body, torch.eye(3), 1 / unit, -origin / unit).to(self.device)
-            origin, bare = origin.to(self.device), fit.mesh(body)
-            decoder_mesh = Mesh((decoded - origin) / unit, body.faces)
-            to_crop = torch.diag(origin.new_tensor([unit, unit, unit, 1]))
-            to_crop[:3, 3] = origin
-            camera = Camera(shape.camera.matrix @ to_crop)
-            shape = PixelAlignedField(shape.features, shape.mlp, camera, shape.depth_scale)
+            fit, decoded, shape = _in_metres(body, height, *self._fit(sight, outline, shape))
+            bare = fit.mesh(body)
         with stage("registration"):
             if method == "search":
                 normals = None if self.pifu else sight.normals
                 found = _dress(body, fit, shape, outline, normals, subdivide)
             else:
                 found = register(
-                    decoder_mesh, shape, fixed=body.pinned, method=method, subdivide=subdivide
+                    decoded, shape, fixed=body.pinned, method=method, subdivide=subdivide
                 )
         return Reconstruction(
-            fit, bare, found, 1.0, body, decoder_mesh, shape, crop, picture, timings
+            fit, bare, found, 1.0, body, decoded, shape, crop, picture, stage.timings
         )
+
+    def _fit(
+        self, sight: Sight, outline: Outline, given: PixelAlignedField | None
+    ) -> tuple[BodyFit, Tensor, PixelAlignedField]:
+        """The body, the decoder's vertices, and the model's field or a given one, in the crop."""
+        body, fitter = self.body, self._fitter
+        decoded = self._transfer(sight.vertices) if self._transfer else sight.vertices
+        if not 0 < float(body.stature(decoded)) < math.inf:
+            raise ReconstructionError(
+                "the model's body has no finite size; are its weights damaged?"
+            )
+        fit = fit_to_outline(fitter, fitter.to_vertices(decoded, noise=0.01, steps=3), outline)
+        field = given or sight.field(fit.joints(body).to(self.device))
+        target = Target(field, decoded)
+        if given:  # It has its own idea of where the person is in depth.
+            decoded = decoded + (shift := match_depth(fitter, fit, target)).to(decoded)
+            fit = replace(fit, translation=fit.translation + shift)
+        _require_surface(field, body, decoded)
+        return fit_to_field(fitter, fit, target, learned=True), decoded, field
 
     def _find(self, photo: Image.Image, box: Box | None) -> tuple[Crop, Image.Image]:
         """The crop about the person, and the photo with them alone in its alpha."""
@@ -251,6 +232,44 @@ class Reconstructor:
                 f"the mask is too small or too thin for a person, who needs {FEWEST_PIXELS} pixels"
             )
         return network_input(pixels[..., :3], person), person
+
+
+class _Stopwatch:
+    """Announces and times the stages of one photo."""
+
+    def __init__(self, device: torch.device, announce: Callable[[str], None] | None) -> None:
+        self.device, self.announce = device, announce
+        self.timings: dict[str, float] = {}
+
+    @contextmanager
+    def __call__(self, name: str) -> Iterator[None]:
+        if self.announce:
+            self.announce(name)
+        start = time.perf_counter()
+        # A body in half precision would be millimetres out, and its fit would not converge.
+        with torch.autocast(self.device.type, enabled=False):
+            yield
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        self.timings[name] = time.perf_counter() - start
+
+
+def _in_metres(
+    body: Body, height: float, fit: BodyFit, decoded: Tensor, field: PixelAlignedField
+) -> tuple[BodyFit, Mesh, PixelAlignedField]:
+    """From the crop's frame to a `Reconstruction`'s."""
+    heights = body(fit.shape).vertices[:, 1]
+    unit = fit.scale * float(heights.max() - heights.min()) / height
+    origin = fit.joints(body)[0]
+    origin[1] = fit.mesh(body).vertices[:, 1].min()
+    to_crop = torch.diag(decoded.new_tensor([unit, unit, unit, 1]))
+    to_crop[:3, 3] = origin
+    camera = Camera(field.camera.matrix @ to_crop)
+    return (
+        fit.moved(body, torch.eye(3), 1 / unit, -origin / unit).to(decoded.device),
+        Mesh((decoded - origin.to(decoded)) / unit, body.faces),
+        PixelAlignedField(field.features, field.mlp, camera, field.depth_scale),
+    )
 
 
 def _dress(
