@@ -55,6 +55,17 @@ def test_known_parameters_need_no_network(subject, body, angles, tmp_path):
     assert_fits(result, Mesh(scan.vertices, scan.faces), person.body @ turn.T, body)
 
 
+def test_no_toes_show_on_a_shoe(body):
+    bare = body()
+    feet = [bare.vertices[body.region(f"{side}_ankle")] for side in ("left", "right")]
+    shoes = [trimesh.PointCloud(1.15 * (f - f.mean(0)) + f.mean(0)).convex_hull for f in feet]
+    scan = trimesh.util.concatenate([trimesh.Trimesh(bare.vertices, bare.faces), *shoes])
+    found = register_scan(scan, init={}).mesh.vertices[: len(bare.vertices)]
+    toes = found[body.region("left_foot")].numpy()
+    misses = metrics.distances(toes, Mesh(shoes[0].vertices, shoes[0].faces))
+    assert np.quantile(misses, 0.9) < 5e-4
+
+
 def test_loose_shells_are_ignored(subject, body):
     person, _ = subject
     scan = trimesh.Trimesh(person.dressed.vertices, person.dressed.faces, process=False)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import igl
 import numpy as np
 import pytest
@@ -124,6 +126,24 @@ def test_a_data_set_is_the_same_however_it_was_made(tmp_path):
     a, b = (Samples(tmp_path / name).read(range(4), "body") for name in ("resumed", "parallel"))
     torch.testing.assert_close(a, b, atol=1e-3, rtol=0)
     assert len({float(body.sum()) for body in a["body"]}) == 4
+
+
+def test_studio_pictures_are_level_and_join_the_others(tmp_path):
+    for studio in (False, True):
+        list(prepare(tmp_path, Recipe(None, 64, 64, views=3, studio=studio), people=1))
+    samples = Samples(tmp_path)
+    assert ["studio" in path.name for path in samples.paths] == 3 * [False] + 3 * [True]
+    found = samples.read(range(3, 6), "body", "mask", "normals")
+    assert torch.equal(found["mask"], found["normals"].any(-1).bool())
+    # To a level camera, each vertex is as high from every side.
+    assert torch.corrcoef(found["body"][..., 1]).min() > 0.9995
+
+
+def test_a_sample_of_format_version_1_opens():
+    names = "image", "mask", "normals", "body", "points", "inside"
+    found = Samples(Path(__file__).with_name("version1")).read([0], *names)
+    assert (found["mask"].sum(), found["inside"].sum()) == (1059, 90)
+    assert found["body"][0, 0].tolist() == pytest.approx([0.1953, 0.2732, 0.8525], abs=1e-4)
 
 
 def test_bad_folders_are_refused(tmp_path):

@@ -37,7 +37,7 @@ from topofast.pipelines.models import SHIPPED, Model, Sight, load_model
 from topofast.pipelines.result import TEXTURE_SIZE, Result
 from topofast.register.api import Registration, register
 from topofast.register.body import fit_to_field, fit_to_outline, match_depth
-from topofast.register.covering import Covering
+from topofast.register.covering import Covering, covering_of
 from topofast.register.details import Details
 from topofast.register.target import Target
 from topofast.register.transfer import Transfer
@@ -171,9 +171,9 @@ class Reconstructor:
             image, person = self._input(crop, photo, self.model.config.size)
         with stage("networks"):
             sight, outline = self.model(image, person), Outline(person)
-            shape = self.pifu and self.pifu.field(self._input(crop, photo, pifu.SIZE)[0])
+            given = self.pifu.field(self._input(crop, photo, pifu.SIZE)[0]) if self.pifu else None
         with stage("fitting"):
-            fit, decoded, shape = _in_metres(body, height, *self._fit(sight, outline, shape))
+            fit, decoded, shape = _in_metres(body, height, *self._fit(sight, outline, given))
             bare = fit.mesh(body)
         with stage("registration"):
             if method == "search":
@@ -281,9 +281,8 @@ def _dress(
     subdivide: bool,
 ) -> Registration:
     """Registers a fitted body to the field, and then to what the photo shows more sharply."""
-    covering, details = _refiners(body, subdivide)
-    bare, caps = fit.mesh(body), covering.toe_caps(fit)
-    bare = body.subdivision(bare) if subdivide else bare
+    covering = covering_of(body, subdivide)
+    bare, caps, details = covering.bare(fit), covering.toe_caps(fit), _details(covering)
     found = register(Mesh(bare.vertices, covering.faces), field, fixed=covering.fixed)
     vertices = covering.close(found.mesh.vertices, caps)
     to_crop = front_camera().matrix.to(vertices) @ field.camera.matrix
@@ -294,10 +293,9 @@ def _dress(
 
 
 @lru_cache(4)
-def _refiners(body: Body, subdivided: bool) -> tuple[Covering, Details]:
-    covering = Covering(body, subdivided)
+def _details(covering: Covering) -> Details:
     topology = Topology(covering.faces.cpu(), len(covering.fixed))
-    return covering, Details(topology, covering.fixed, body.region("left_wrist", "right_wrist"))
+    return Details(topology, covering.fixed, covering.body.region("left_wrist", "right_wrist"))
 
 
 def _checked(box: Any, photo: Image.Image) -> Box:

@@ -26,6 +26,7 @@ from topofast.pipelines.result import Result
 from topofast.pipelines.turntable import Turntable, triangulate
 from topofast.register.api import Registration, register
 from topofast.register.body import ScanFitter
+from topofast.register.covering import covering_of
 
 #: The area that shows of a dressed adult, in square metres. Scans are scaled to it while at work.
 OUTER_AREA = 1.85
@@ -98,15 +99,19 @@ def register_scan(
     body = as_body(body)
     fit, scene, unit, centre = fit_scan(scan, body, init, pretrained)
 
-    found = register(fit.mesh(body), scene, fixed=body.uncovered, subdivide=subdivide)
+    covering = covering_of(body, subdivide)
+    bare = covering.bare(fit)
+    found = register(Mesh(bare.vertices, covering.faces), scene, fixed=covering.fixed)
     if not found.converged:
         raise ReconstructionError("the fit failed: much of the body finds no surface in the scan")
-    offsets, residual = (unit * x.to(centre) for x in (found.offsets, found.residual))
-    mesh = Mesh(unit * found.mesh.vertices.to(centre) + centre, found.mesh.faces)
+    caps = covering.caps_on(scene, fit, found.mesh.vertices)
+    vertices = covering.close(found.mesh.vertices, caps)
+    offsets = unit * (vertices - bare.vertices).to(centre)
+    mesh = Mesh(unit * vertices.to(centre) + centre, bare.faces)
     fit = fit.moved(body, torch.eye(3), unit, centre).to(centre.device)
     # A scan in no usual unit, such as a figurine or one that was normalised, is taken for an adult.
     unit = next((usual for usual in _UNITS if 0.55 < fit.scale / usual < 1.35), fit.scale)
-    found = Registration(mesh, offsets, residual, True)
+    found = Registration(mesh, offsets, unit * found.residual.to(centre), True)
     return ScanRegistration(fit, fit.mesh(body), found, unit, body, scan, paint)
 
 
