@@ -34,8 +34,8 @@ from topofast.ops.dispatch import quick_dtype
 
 SHIPPED = Path(__file__).parents[1] / "assets" / "small.safetensors"
 DEPTH_SCALE = 10.0
-#: Pixels by which a picture is moved against the grid of patches, for each look at it.
-_LOOKS = [(0, 0), (4, 3)]
+#: Pixels by which a picture, and its mirror image, are moved against the grid of patches.
+_LOOKS = (0, 0), (4, 3)
 
 
 @dataclass(frozen=True)
@@ -212,12 +212,11 @@ class SmallModel(Model):
         )
 
     def find_body(self, image: Tensor, mask: Tensor) -> Tensor:
-        """The decoder's vertices (V, 3): the mean of several looks, half of them in a mirror."""
-        count = len(_LOOKS)
-        images, masks = (torch.stack([x] * count + [x.flip(-1)] * count) for x in (image, mask))
-        patches = self.patches(images, masks, torch.tensor(_LOOKS * 2))
-        bodies = self.decode(self.lifter(self.locator.locate(patches, together=True)))
-        return (bodies[:count].mean(0) + self.body.mirrored(bodies[count:].mean(0))) / 2
+        """The decoder's vertices (V, 3): the mean of two looks, one of them in a mirror."""
+        images, masks = (torch.stack([x, x.flip(-1)]) for x in (image, mask))
+        patches = self.patches(images, masks, torch.tensor(_LOOKS))
+        direct, mirrored = self.decode(self.lifter(self.locator.locate(patches, together=True)))
+        return (direct + self.body.mirrored(mirrored)) / 2
 
     @property
     def marker_vertices(self) -> Tensor:

@@ -99,8 +99,11 @@ def markers(model: SmallModel, sources: Sources) -> Objective:
         distances = torch.cdist(votes.centres, target[..., :2]) / places[:, :1, 2:]
         closeness, near = (-1.8 * distances.square()).topk(5, 1)
         nearness = closeness.softmax(1)
-        errors = (votes.positions(near) - target.mT[:, None]).abs().sum(2)
-        each = nearness * (15 * errors - votes.logits.log_softmax(1).gather(1, near))
+        # Depth counts for more: the outline later mends the rest, and nothing mends that.
+        errors = (votes.positions(near) - target.mT[:, None]).abs().mT @ target.new_tensor(
+            [15, 15, 26]
+        )
+        each = nearness * (errors - votes.logits.log_softmax(1).gather(1, near))
         sides = F.binary_cross_entropy_with_logits(votes.sides, (apart / 0.02).sigmoid(), ~told)
         with torch.no_grad():
             found = votes.markers()
@@ -130,13 +133,11 @@ def _described(model: SmallModel, sources: Sources, indices: np.ndarray) -> list
         with sources.autocast():
             descriptors, places = model.patches(arrays["image"], arrays["mask"])
         x = model.body.joints(arrays["body"])[..., 0]
-        apart = [
-            torch.stack([x[:, JOINT[f"left_{n}"]] - x[:, JOINT[f"right_{n}"]] for n in pair]).mean(
-                0
-            )
-            for pair in SIDES
-        ]
-        found = arrays["body"][:, model.marker_vertices], torch.stack(apart, 1)
+        left, right = (
+            x[:, torch.tensor([[JOINT[f"{side}_{name}"] for name in pair] for pair in SIDES])]
+            for side in ("left", "right")
+        )
+        found = arrays["body"][:, model.marker_vertices], (left - right).mean(2)
         for index, *row in zip(new, descriptors.bfloat16(), places, *found, strict=True):
             with writing(paths[index]) as scratch:
                 scratch.write_bytes(save({str(k): x.cpu().contiguous() for k, x in enumerate(row)}))
