@@ -64,9 +64,8 @@ class PhotoColouring:
         seen[some[Scene(Mesh(points, template.faces)).meet(origins, ahead).mask]] = 0
         for side in SIDES:
             hand = points[template.region(template.body.region(f"{side}_elbow"))][::3]
-            others = (seen * ~template.region(template.body.region(f"{side}_shoulder"))).nonzero()[
-                :, 0
-            ]
+            arm = template.region(template.body.region(f"{side}_shoulder"))
+            others = (seen * ~arm).nonzero()[:, 0]
             gaps, nearest = KDTree(hand[:, :2]).query(
                 points[others, :2], distance_upper_bound=_BESIDE
             )

@@ -94,10 +94,8 @@ def _write_gif(path: PathLike, avatar: Avatar, motion: Motion) -> None:
     stride = max(round(motion.rate / GIF_RATE), math.ceil(len(rotations) / GIF_FRAMES))
     rotations, translation = rotations[::stride], translation[::stride] * torch.tensor([0, 1, 0])
     joints = avatar.pose_joints(rotations, translation).flatten(0, 1)
-    stage, paint = (
-        Stage(torch.cat([joints + way * 0.16 * avatar.scale for way in (-1, 1)]), GIF_SIZE),
-        avatar.paint,
-    )
+    margin = 0.16 * avatar.scale
+    stage, paint = Stage(torch.cat([joints - margin, joints + margin]), GIF_SIZE), avatar.paint
     frames = [
         next(stage.views(avatar.pose(*frame), paint, 0))
         for frame in zip(rotations, translation, strict=True)

@@ -100,10 +100,8 @@ class Avatar:
             uv=template.uv,
             uv_faces=template.uv_faces,
         ).to(mesh.vertices.device)  # fmt: skip
-        pose, posed = (
-            undressed.fitted_pose,
-            (mesh.vertices.detach() - undressed.translation).float(),
-        )
+        pose = undressed.fitted_pose
+        posed = (mesh.vertices.detach() - undressed.translation).float()
         near = undressed._corrected(pose)
         rest = unskin(posed, undressed.weights, undressed.transforms(pose), near)
         return replace(undressed, offsets=rest - near)

@@ -71,6 +71,5 @@ class Motion:
     def play(self, avatar: "Avatar") -> tuple["Tensor", "Tensor"]:
         """The arguments of `avatar.pose` for every frame."""
         rotations, translations = self.for_joints(avatar.rest_joints / avatar.unit)
-        return avatar.bare.new_tensor(rotations), avatar.translation.new_tensor(
-            translations * avatar.unit
-        )
+        translations = translations * avatar.unit
+        return avatar.bare.new_tensor(rotations), avatar.translation.new_tensor(translations)

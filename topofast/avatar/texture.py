@@ -58,9 +58,8 @@ def bake(template: Template, colouring: Colouring, size: int) -> Look:
     texture = _bytes(made_up.mean(0)).repeat(size * size, 1)
     texture[texels.indices] = _bytes(shades)
     texture[visible.indices] = _bytes(shades.index_select(0, some).lerp(real.nan_to_num(), sure))
-    mask = torch.zeros(size * size, dtype=torch.bool).index_copy_(
-        0, visible.indices, sure[:, 0] > 0.5
-    )
+    mask = torch.zeros(size * size, dtype=torch.bool)
+    mask[visible.indices] = sure[:, 0] > 0.5
     return Look(colours, texture.view(size, size, 3), mask.view(size, size))
 
 

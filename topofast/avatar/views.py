@@ -65,9 +65,8 @@ class Stage:
             else:  # Its colours have the photo's light in them already.
                 colours = (0.75 + 0.3 * lit) * paint.colours(hits.face, hits.weights)
             image = hits.image(colours.clip(0, 1), background=1.0)
-            yield np.round(255 * image[:, middle - self.width : middle + self.width]).astype(
-                np.uint8
-            )
+            image = image[:, middle - self.width : middle + self.width]
+            yield np.round(255 * image).astype(np.uint8)
 
 
 def turnaround(mesh: Mesh, paint: Paint | None, root: Tensor, size: int = 384) -> Image.Image:

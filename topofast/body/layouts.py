@@ -46,9 +46,8 @@ def read_body(path: PathLike, uv: PathLike | None) -> dict[str, np.ndarray]:
         if joints < len(JOINTS):
             arrays |= _widened(arrays, arrays["joints"])
         else:  # Expressions follow the shapes: 10 of 20 directions, or 100 of 400.
-            arrays["shapedirs"] = arrays["shapedirs"][
-                ..., : 10 if expected["shapedirs"][2] == 20 else 300
-            ]
+            shapes = 10 if arrays["shapedirs"].shape[2] == 20 else 300
+            arrays["shapedirs"] = arrays["shapedirs"][..., :shapes]
     if uv is not None:
         with reading(uv, "a template with texture coordinates"):
             faces, arrays["vt"], arrays["ft"] = read_layout(uv)

@@ -53,17 +53,13 @@ class Body(torch.nn.Module):
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
         super().__init__()
         rest = Mesh(arrays["v_template"], arrays["f"])
-        self.is_free, self.own_joints = (
-            "makehuman_index" in arrays,
-            torch.from_numpy(arrays["joints"]),
-        )
+        self.is_free = "makehuman_index" in arrays
+        self.own_joints = torch.from_numpy(arrays["joints"])
         self.uv: Tensor | None = None
         self.uv_faces: Any = None
         if "vt" in arrays and "ft" in arrays:
-            self.uv, self.uv_faces = (
-                as_floats(arrays["vt"], "vt"),
-                as_faces(arrays["ft"], len(arrays["vt"])),
-            )
+            self.uv = as_floats(arrays["vt"], "vt")
+            self.uv_faces = as_faces(arrays["ft"], len(self.uv))
             check_shape("vt", self.uv, "T", 2)
             check_shape("ft", self.uv_faces, *rest.faces.shape)
         shapes, poses = torch.from_numpy(arrays["shapedirs"]), arrays["posedirs"]

@@ -40,10 +40,8 @@ class Crop:
         box = np.array([self.x - reach, self.y - reach, self.x + reach, self.y + reach]) + 0.5
         if (factor := int(reach / size)) > 1:  # Padding a large photo first would take gigabytes.
             inside = np.clip(box.round(), 0, image.size * 2).astype(int)
-            image, box = (
-                image.reduce(factor, tuple(inside)),
-                (box - np.tile(inside[:2], 2)) / factor,
-            )
+            image = image.reduce(factor, tuple(inside))
+            box = (box - np.tile(inside[:2], 2)) / factor
         left, top = map(math.floor, box[:2])
         right, bottom = map(math.ceil, box[2:])
         x0, y0, x1, y1 = box - (left, top, left, top)

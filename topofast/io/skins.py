@@ -37,10 +37,8 @@ class Rig:
                 weights = self.read(part.attributes.WEIGHTS_0).astype(float)
                 weights /= weights.sum(1, keepdims=True)
                 joints = bones[:, :3][self.read(part.attributes.JOINTS_0)]
-                blends, points = (
-                    np.einsum("vk,vkab->vab", weights, joints),
-                    self.read(part.attributes.POSITION),
-                )
+                blends = np.einsum("vk,vkab->vab", weights, joints)
+                points = self.read(part.attributes.POSITION)
                 found[node.mesh, index] = (
                     np.einsum("vab,vb->va", blends[..., :3], points) + blends[..., 3]
                 )

@@ -119,10 +119,8 @@ def _forward(
     count, widths = points.numel() // 3, _tape_widths(weights)
     outputs = native.empty((*points.shape[:2], network.widths[-1]), device)
     tape = native.empty((count * sum(widths) if keep_tape else 0,), device, precision)
-    taped, query = (
-        _matrices(tape, count, widths) if keep_tape else [],
-        _query(points, features, camera),
-    )
+    taped = _matrices(tape, count, widths) if keep_tape else []
+    query = _query(points, features, camera)
     for first, size in network.spans(count):
         mlp = network.describe([matrix[first:] for matrix in taped])
         address = outputs.data_ptr() + first * outputs.stride(1) * outputs.element_size()
@@ -189,10 +187,8 @@ def _backward(
     for first in range(0, count, chunk):
         size = min(chunk, count - first)
         rows = [matrix[first if tape.numel() else 0 :][:size] for matrix in activations]
-        mlp, query = (
-            network.describe(rows, deltas),
-            (*_query(points, features, camera), first, size),
-        )
+        mlp = network.describe(rows, deltas)
+        query = *_query(points, features, camera), first, size
         if not tape.numel():
             native.call("pixel_mlp_forward", device, mlp, query, False, logits.data_ptr(), 0, 0)
         native.call(

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -20,12 +19,11 @@ from topofast.body.fitting import BodyFit, Fitter
 from topofast.body.model import Body, as_body
 from topofast.errors import InputError, ReconstructionError
 from topofast.geometry.arrays import as_floats
-from topofast.geometry.camera import Camera, front_camera
+from topofast.geometry.camera import Camera
 from topofast.geometry.crop import Crop, network_input
 from topofast.geometry.mesh import Mesh
 from topofast.geometry.outline import Outline
 from topofast.geometry.surface import extract_surface
-from topofast.geometry.topology import Topology
 from topofast.io.checkpoint import is_checkpoint
 from topofast.io.files import PathLike
 from topofast.io.images import Picture, read_person
@@ -35,10 +33,9 @@ from topofast.pipelines import pifu
 from topofast.pipelines.finder import Box, Finder
 from topofast.pipelines.models import SHIPPED, Model, Sight, load_model
 from topofast.pipelines.result import TEXTURE_SIZE, Result
-from topofast.register.api import Registration, register
+from topofast.register.api import register
 from topofast.register.body import fit_to_field, fit_to_outline, match_depth
-from topofast.register.covering import Covering, covering_of
-from topofast.register.details import Details
+from topofast.register.dressing import dress
 from topofast.register.target import Target
 from topofast.register.transfer import Transfer
 
@@ -90,13 +87,10 @@ class Reconstruction(Result):
         )
         size = 2 * stage.width, stage.size
         photo = ImageOps.contain(photo, (size[0], round(0.95 * size[1])))
-        (sheet := Image.new("RGB", size, "white")).paste(
-            photo, tuple((np.array(size) - photo.size) // 2)
-        )
-        meshes = {"body": self.body, "field": self.surface(192)}
-        return {"input": np.asarray(sheet)} | {
-            k: next(stage.views(m, None, 0)) for k, m in meshes.items()
-        }
+        sheet = Image.new("RGB", size, "white")
+        sheet.paste(photo, tuple((np.array(size) - photo.size) // 2))
+        body, field = (next(stage.views(mesh, None, 0)) for mesh in (self.body, self.surface(192)))
+        return {"input": np.asarray(sheet), "body": body, "field": field}
 
 
 class Reconstructor:
@@ -178,7 +172,7 @@ class Reconstructor:
         with stage("registration"):
             if method == "search":
                 normals = None if self.pifu else sight.normals
-                found = _dress(body, fit, shape, outline, normals, subdivide)
+                found = dress(body, fit, shape, outline, normals, subdivide)
             else:
                 found = register(
                     decoded, shape, fixed=body.pinned, method=method, subdivide=subdivide
@@ -213,9 +207,8 @@ class Reconstructor:
             photo.putalpha(self._finder.mask(photo, box or self._finder.box(photo)))
         elif box:
             corners: Any = tuple(map(round, box))
-            (alpha := Image.new("L", photo.size)).paste(
-                photo.crop(corners).getchannel("A"), corners[:2]
-            )
+            alpha = Image.new("L", photo.size)
+            alpha.paste(photo.crop(corners).getchannel("A"), corners[:2])
             photo.putalpha(alpha)
         if (bounds := photo.getbbox()) is None:
             raise ReconstructionError("no person was found in the box")
@@ -270,32 +263,6 @@ def _in_metres(
         Mesh((decoded - origin.to(decoded)) / unit, body.faces),
         PixelAlignedField(field.features, field.mlp, camera, field.depth_scale),
     )
-
-
-def _dress(
-    body: Body,
-    fit: BodyFit,
-    field: PixelAlignedField,
-    outline: Outline,
-    normals: Tensor | None,
-    subdivide: bool,
-) -> Registration:
-    """Registers a fitted body to the field, and then to what the photo shows more sharply."""
-    covering = covering_of(body, subdivide)
-    bare, caps, details = covering.bare(fit), covering.toe_caps(fit), _details(covering)
-    found = register(Mesh(bare.vertices, covering.faces), field, fixed=covering.fixed)
-    vertices = covering.close(found.mesh.vertices, caps)
-    to_crop = front_camera().matrix.to(vertices) @ field.camera.matrix
-    unit, origin = to_crop[0, 0], to_crop[:3, 3]
-    moves = details(Mesh(unit * vertices + origin, bare.faces), outline, normals).to(unit) / unit
-    mesh = Mesh(covering.close(vertices + moves, caps), bare.faces)
-    return replace(found, mesh=mesh, offsets=mesh.vertices - bare.vertices)
-
-
-@lru_cache(4)
-def _details(covering: Covering) -> Details:
-    topology = Topology(covering.faces.cpu(), len(covering.fixed))
-    return Details(topology, covering.fixed, covering.body.region("left_wrist", "right_wrist"))
 
 
 def _checked(box: Any, photo: Image.Image) -> Box:

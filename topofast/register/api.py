@@ -95,9 +95,8 @@ def register(
             same = weld(batch)
             faces = wound_outward(batch[0], same[faces])
             # A vertex moves with the first of its copies, and is fixed if any of them is.
-            fixed = fixed.index_fill(0, same[fixed], True) | (
-                same != torch.arange(len(same), device=same.device)
-            )
+            copies = same != torch.arange(len(same), device=same.device)
+            fixed = fixed.index_fill(0, same[fixed], True) | copies
         areas = vertex_areas(batch, faces)
         if not areas.any(1).all():
             raise InputError("mesh has no faces with any area")
@@ -114,9 +113,8 @@ def register(
                 found = search.optimise(vertices, areas[i].to(vertices), plan, finder, first, reach)
             offsets[i, free], residual[i, free] = (part.to(batch) for part in found)
 
-        limit = (TOLERANCE * areas.sum(1, keepdim=True).sqrt()).clamp(
-            max=0.99 * (reach or math.inf)
-        )
+        size = areas.sum(1, keepdim=True).sqrt()
+        limit = (TOLERANCE * size).clamp(max=0.99 * (reach or math.inf))
         reached, whole = (areas * ~fixed * (residual <= limit)).sum(1), (areas * ~fixed).sum(1)
         offsets = offsets[:, same].view(mesh.vertices.shape)
         residual = residual[:, same].view(mesh.vertices.shape[:-1])

@@ -101,10 +101,8 @@ class ScanFitter:
         self.fitter = fitter
         points, normals, _ = scene.outer_points(8000)
         person = _largest_cluster(points, gap=0.1)
-        self.points, self.normals = (
-            torch.from_numpy(points[person]),
-            torch.from_numpy(normals[person]),
-        )
+        self.points = torch.from_numpy(points[person])
+        self.normals = torch.from_numpy(normals[person])
         self._tree = KDTree(_oriented(self.points, self.normals))
         self._ease = ease * ~fitter.body.uncovered.cpu()[fitter.samples]
         self._some = slice(None, None, max(len(self.points) // 1200, 1))
@@ -154,10 +152,8 @@ def _largest_cluster(points: np.ndarray, gap: float) -> np.ndarray:
     """A mask (N,) that leaves out whatever floats farther than `gap` from the rest."""
     cells, cell_of = np.unique(np.round(points * (4 / gap)), axis=0, return_inverse=True)
     tree = KDTree(cells)
-    cluster = connected_components(tree.sparse_distance_matrix(tree, 4, output_type="coo_matrix"))[
-        1
-    ]
-    cluster = cluster[cell_of.ravel()]
+    neighbours = tree.sparse_distance_matrix(tree, 4, output_type="coo_matrix")
+    cluster = connected_components(neighbours)[1][cell_of.ravel()]
     return cluster == np.bincount(cluster).argmax()
 
 

@@ -68,9 +68,8 @@ class Details:
         ours = torch.from_numpy(hits.image(scene.normals(hits))).movedim(-1, 0)
         theirs = F.normalize(normals, dim=0)
         # A slope is unbounded at the outline, where neither normal can be trusted.
-        trust = (3 * torch.minimum(ours[2], theirs[2]) - 0.7).clamp(0, 1) * torch.from_numpy(
-            outline.mask
-        )
+        trust = (3 * torch.minimum(ours[2], theirs[2]) - 0.7).clamp(0, 1)
+        trust *= torch.from_numpy(outline.mask)
         slopes = trust * (ours[:2] / ours[2].clamp(min=0.2) - theirs[:2] / theirs[2].clamp(min=0.2))
 
         # Least squares for heights h with gradient `slopes` and small h / _FOLD_WIDTH, by Fourier.

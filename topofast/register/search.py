@@ -158,11 +158,10 @@ class _Fit:
 
         moves = normals * gaps.nan_to_num()[:, None]
         self.targets = self.offsets.index_add(0, asked, moves)
-        self.weights = torch.zeros_like(self.shares).index_copy_(0, asked, weights * ~gaps.isnan())
-        self.found = torch.zeros_like(self.shares, dtype=torch.bool).index_copy_(
-            0, asked, ~gaps.isnan()
-        )
-        outcomes = torch.stack([~gaps.isnan(), gaps.abs() > settings.settled * self.size])
+        met = ~gaps.isnan()
+        self.weights = torch.zeros_like(self.shares).index_copy_(0, asked, weights * met)
+        self.found = met.new_zeros(len(self.shares)).index_copy_(0, asked, met)
+        outcomes = torch.stack([met, gaps.abs() > settings.settled * self.size])
         found, unsettled = ((outcomes * weights).sum(1) / weights.sum().clamp(min=1e-30)).tolist()
         return found, unsettled
 

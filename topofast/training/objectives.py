@@ -100,9 +100,8 @@ def markers(model: SmallModel, sources: Sources) -> Objective:
         closeness, near = (-1.8 * distances.square()).topk(5, 1)
         nearness = closeness.softmax(1)
         # Depth counts for more: the outline later mends the rest, and nothing mends that.
-        errors = (votes.positions(near) - target.mT[:, None]).abs().mT @ target.new_tensor(
-            [15, 15, 26]
-        )
+        costs = target.new_tensor([15, 15, 26])
+        errors = (votes.positions(near) - target.mT[:, None]).abs().mT @ costs
         each = nearness * (errors - votes.logits.log_softmax(1).gather(1, near))
         sides = F.binary_cross_entropy_with_logits(votes.sides, (apart / 0.02).sigmoid(), ~told)
         with torch.no_grad():

@@ -176,9 +176,8 @@ class People:
         normals = frame.normals(scene, hits, normals)
         normals += tilt.clip(-0.7, 0.7) * normals[:, 2:]
         normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-6)
-        albedo *= (1 + 18 * crumple * (ridges - 0.5) + 0.03 * fabrics.waves(rng, rest, 0.2))[
-            :, None
-        ]
+        tone = 1 + 18 * crumple * (ridges - 0.5) + 0.03 * fabrics.waves(rng, rest, 0.2)
+        albedo *= tone[:, None]
         return hits, shade(rng, scene, hits, normals, albedo, frame.view.rotation.numpy()), normals
 
     def _shape(self, rng: np.random.Generator) -> np.ndarray:
