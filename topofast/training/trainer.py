@@ -55,7 +55,7 @@ class Trainer:
         self.objective = stage.objective(model, sources)
         self.loss: nn.Module = _Loss(self.parts.requires_grad_(), self.objective)
         if dist.is_initialized():
-            self.loss = DistributedDataParallel(self.loss, broadcast_buffers=False)
+            self.loss = DistributedDataParallel(self.loss)
         self.optimisers = stage.optimisers(self.parts)
         self.training, self.validation = (
             Batches(pool, sources.settings.seed, key, sources.device)
