@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from topofast.pipelines.scan import ScanRegistration, register_scan
     from topofast.register import Registration, register
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names resolve on first use, so that `topofast --help` never waits for torch.
 _HOMES = {
