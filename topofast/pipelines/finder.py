@@ -1,10 +1,12 @@
 """Finds a person in a photo with DETR, and cuts them out with SAM 2."""
 
+import gc
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -112,9 +114,9 @@ class Finder:
 
     @cached_property
     def _detector(self) -> torch.nn.Module:
-        from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+        with _loading(DETECTOR, self.folder) as place:
+            from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
-        with pretrained(DETECTOR, self.folder) as place, _silence():
             config = DetrConfig(
                 backbone_config=ResNetConfig(out_features=["stage4"]), num_labels=91
             )
@@ -127,9 +129,9 @@ class Finder:
 
     @cached_property
     def _segmenter(self) -> torch.nn.Module:
-        from transformers import Sam2Config, Sam2Model
+        with _loading(SEGMENTER, self.folder) as place:
+            from transformers import Sam2Config, Sam2Model
 
-        with pretrained(SEGMENTER, self.folder) as place, _silence():
             config = Sam2Config.from_pretrained(place)
             config.prompt_encoder_config.image_size = _SEGMENTER_SIZE
             sizes = [[_SEGMENTER_SIZE // stride] * 2 for stride in (4, 8, 16)]
@@ -138,16 +140,17 @@ class Finder:
 
 
 @contextmanager
-def _silence() -> Iterator[None]:
-    """Keeps `transformers` from reporting on the weights that it reads."""
-    from transformers.utils import logging
+def _loading(name: str, folder: PathLike | None) -> Iterator[Path]:
+    """A model's files, with `transformers` silent, and no garbage collection to slow its import."""
+    with pretrained(name, folder) as place, ExitStack() as restore:
+        if gc.isenabled():
+            gc.disable()
+            restore.callback(gc.enable)
+        from transformers.utils import logging
 
-    bars, verbosity = logging.is_progress_bar_enabled(), logging.get_verbosity()
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
+        if logging.is_progress_bar_enabled():
+            logging.disable_progress_bar()
+            restore.callback(logging.enable_progress_bar)
+        restore.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity_error()
+        yield place
