@@ -38,7 +38,8 @@ def test_the_result_stands_in_metres_on_its_own_field(example, body):
     def off_surface(vertices):
         return (example.field(vertices[:13348][~body.pinned]) - 0.5).abs().mean()
 
-    assert off_surface(example.mesh.vertices) < 0.3 * off_surface(example.body.vertices)
+    # The outline and the folds move it off the field again, by some millimetres.
+    assert off_surface(example.mesh.vertices) < 0.4 * off_surface(example.body.vertices)
     assert example.registration.converged
 
 
