@@ -14,6 +14,7 @@ from topofast.geometry.raycast import Scene
 from topofast.io.checkpoint import read_checkpoint, write_checkpoint
 from topofast.pipelines.models import SHIPPED, PaperModel
 from topofast.pipelines.reconstruct import STAGES
+from topofast.register.details import Details
 from topofast.training.people.generator import People
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "person.png"
@@ -24,7 +25,7 @@ COCO = [
 ]
 
 
-def test_the_result_stands_in_metres_on_its_own_field(example, body):
+def test_the_result_stands_in_metres_on_its_own_field(model, example, body, monkeypatch):
     assert example.mesh.vertices.shape == (53386, 3)
     assert not example.mesh.vertices.requires_grad
     standing = example.fit.scale * body(example.fit.shape).vertices[:, 1]
@@ -41,6 +42,9 @@ def test_the_result_stands_in_metres_on_its_own_field(example, body):
     # The outline and the folds move it off the field again, by some millimetres.
     assert off_surface(example.mesh.vertices) < 0.4 * off_surface(example.body.vertices)
     assert example.registration.converged
+    monkeypatch.setattr(Details, "__call__", lambda _, mesh, *__: 0 * mesh.vertices)
+    plain = model(EXAMPLE, height=1.8).mesh
+    assert off_surface(plain.vertices) < 0.15 * off_surface(example.body.vertices)
 
 
 def test_the_mesh_fills_the_outline_and_its_texture_gives_the_photo_back(example):
